@@ -1,0 +1,120 @@
+"""The graph: one Node for each op that ran on a tensor that needs a gradient.
+
+A node points to the nodes of its inputs and never to a later one, so the graph has no cycles and is freed
+with its last tensor. It holds arrays, not Tensors, and an array that a node holds never changes.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from .dtypes import DType
+from .op import Op, Options, Shape
+from .state import Scope
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+Array: TypeAlias = Any  # a NumPy array or, for speed, the NumPy scalar that stands for a 0-d one
+
+SMALL = 64  # arrays up to this size outlive backward(), so that a picture can still print them
+
+LEAF = Op("leaf", lambda: None, reads_values=False)
+
+# Counts down, so that the newest node sorts first. An op's inputs always exist before it does,
+# which makes this a ready-made order for the backward pass.
+next_order = itertools.count(0, -1).__next__
+
+
+class Released:
+    """Stands in for a large array that the graph no longer holds."""
+
+    __slots__ = ("dtype", "ndim", "shape", "size")
+
+    def __init__(self, shape: Shape, dtype: DType) -> None:
+        self.shape, self.dtype, self.ndim, self.size = shape, dtype, len(shape), math.prod(shape)
+
+
+def kept_if_small(array: Array) -> Array:
+    return array if array.size <= SMALL else Released(array.shape, array.dtype)
+
+
+@dataclass(slots=True)
+class Notes:
+    """What only a few nodes have."""
+
+    owner: weakref.ref[Tensor] | None = None  # the tensor whose `.grad` collects this node's gradient
+    hooks: list[Callable[[Tensor], Tensor | None]] = field(default_factory=list)
+    labels: dict[int, str] = field(default_factory=dict)  # names for constant inputs, by position
+
+
+class Node:
+    """`out = op(*args, **options)`. `parents[i]` made `args[i]`, or is None if that needs no gradient."""
+
+    __slots__ = ("args", "grad", "notes", "op", "options", "order", "out", "parents", "scope", "spent")
+
+    def __init__(
+        self,
+        op: Op,
+        args: tuple[Array, ...],
+        parents: tuple[Node | None, ...],
+        out: Array,
+        options: Options,
+        scope: Scope | None,
+    ) -> None:
+        self.op = op
+        self.args = args
+        self.parents = parents
+        self.out = out
+        self.options = options
+        self.scope = scope
+        self.order = next_order()
+        self.grad: Array | None = None  # from the last backward pass, if small
+        self.notes: Notes | None = None
+        self.spent = False
+
+    def annotate(self) -> Notes:
+        if self.notes is None:
+            self.notes = Notes()
+        return self.notes
+
+    def release(self) -> None:
+        """Let go of the large arrays, once the gradient has passed through."""
+        self.spent = self.op.reads_values
+        self.out = kept_if_small(self.out)
+        self.args = tuple(map(kept_if_small, self.args))
+
+    def check_not_spent(self) -> None:
+        if self.spent:
+            raise RuntimeError(
+                f"backward has already passed through this graph (at {self.op.name}) and released its saved "
+                "values. Compute the loss again, .detach() what is carried over from the last step, or pass "
+                "retain_graph=True the first time"
+            )
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name}>"
+
+
+def leaf_node(tensor: Tensor) -> Node:
+    """The node where gradients end. It has no value: that is in the `args` of the nodes that use it."""
+    node = Node(LEAF, (), (), Released(tensor.shape, tensor.dtype), {}, None)
+    node.annotate().owner = weakref.ref(tensor)
+    return node
+
+
+def ancestors(*roots: Node) -> list[Node]:
+    """The roots and every node that they depend on, oldest first."""
+    seen = set(roots)
+    stack = list(seen)
+    while stack:
+        for parent in stack.pop().parents:
+            if parent is not None and parent not in seen:
+                seen.add(parent)
+                stack.append(parent)
+    return sorted(seen, key=lambda node: -node.order)

@@ -1,0 +1,111 @@
+"""What each thread is doing: whether it records gradients, inside which module, and who is watching."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from .dispatch import Tracer
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Scope(NamedTuple):
+    """One call of a module's `forward`. The reference is weak: a module may keep its own results."""
+
+    module: Callable[[], Any]
+    outer: Scope | None
+
+
+class State:
+    __slots__ = ("float_dtype", "grad_enabled", "quietly", "reads", "scope", "tracer")
+
+    def __init__(self) -> None:
+        self.grad_enabled = True
+        self.float_dtype: np.dtype[Any] | None = None  # in place of the default dtype, inside gradcheck
+        self.reads = 0  # how often Python has read a tensor's numbers, which no graph can follow
+        self.scope: Scope | None = None
+        self.tracer: Tracer | None = None
+        # inf and NaN are ordinary results here, so `quietly(f, x)` is `f(x)` without NumPy's warnings.
+        # NumPy keeps that setting in a context variable. Entering a prepared context is far cheaper
+        # than `with np.errstate(...)`.
+        context = contextvars.Context()
+        context.run(np.seterr, all="ignore")
+        self.quietly: Callable[..., Any] = context.run
+
+
+class _Local(threading.local):
+    def __init__(self) -> None:
+        self.state = State()
+
+
+local = _Local()
+
+
+def is_grad_enabled() -> bool:
+    """Whether ops on this thread are recorded for differentiation."""
+    return local.state.grad_enabled
+
+
+class GradMode:
+    """Turns recording on or off for a `with` block or, as a decorator, for a function."""
+
+    def __init__(self, enabled: bool) -> None:
+        self.enabled = enabled
+        self.before: list[bool] = []
+
+    def __enter__(self) -> None:
+        state = local.state
+        self.before.append(state.grad_enabled)
+        state.grad_enabled = self.enabled
+
+    def __exit__(self, *error: object) -> None:
+        local.state.grad_enabled = self.before.pop()
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        enabled = self.enabled
+
+        @functools.wraps(function)
+        def in_mode(*args: P.args, **kwargs: P.kwargs) -> R:
+            with GradMode(enabled):
+                return function(*args, **kwargs)
+
+        return in_mode
+
+
+def no_grad() -> GradMode:
+    """Record nothing: `with no_grad():` or `@no_grad()`."""
+    return GradMode(False)
+
+
+def enable_grad() -> GradMode:
+    """Record again inside `no_grad`."""
+    return GradMode(True)
+
+
+def inference_mode(mode: bool = True) -> GradMode:
+    """The same as `no_grad`."""
+    return GradMode(not mode)
+
+
+class set_grad_enabled(GradMode):
+    """Like `no_grad` and `enable_grad`, but a plain call takes effect too."""
+
+    def __init__(self, mode: bool) -> None:
+        super().__init__(mode)
+        super().__enter__()
+
+    def __enter__(self) -> None:
+        if not self.before:
+            super().__enter__()
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        self.__exit__()
+        return super().__call__(function)

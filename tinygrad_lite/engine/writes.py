@@ -1,0 +1,171 @@
+"""Writing to a tensor, without ever spoiling a gradient.
+
+The one rule: an array is never changed while anything else can see it. A write to a whole tensor gives it
+a new array. A write to a part happens in place if the tensor is the array's only holder, and on a copy if
+not. So whatever the graph saved, or `.numpy()` handed out, stays as it was, and there is nothing to check
+in the backward pass.
+"""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .dispatch import apply, failure, record
+from .errors import ShapeError
+from .graph import LEAF, SMALL, Array, Node
+from .op import Op
+from .primitives import ASSIGN, CLONE, EXPAND, Steps
+from .state import local, no_grad
+from .tensor import Tensor, wrap
+from .views import Path, View, bare, path_of, steps_of
+
+
+def holders(tensor: Tensor) -> int:
+    """How many references there are to the tensor's array. Each NumPy view of it counts as one."""
+    return sys.getrefcount(tensor._data)
+
+
+ONE_HOLDER = holders(wrap(np.empty(1)))
+
+
+def owns_array(tensor: Tensor) -> bool:
+    """Whether nothing but this tensor (and its storage) can see its array."""
+    if holders(tensor) != ONE_HOLDER + (tensor._storage is not None):
+        return False
+    flags = tensor._data.flags
+    return type(tensor._data) is np.ndarray and flags.owndata and flags.c_contiguous and flags.writeable
+
+
+def store(tensor: Tensor, data: Array, node: Node | None) -> None:
+    """Give a tensor that is not a view new contents, and tell its views."""
+    tensor._data = data
+    if node is not tensor._node:
+        _move_grad_request(tensor._node, node)
+        tensor._node = node
+    if tensor._storage is not None:
+        tensor._storage.data = data
+        tensor._storage.version += 1
+
+
+def _move_grad_request(old: Node | None, new: Node | None) -> None:
+    """After `retain_grad()`, `.grad` belongs to the tensor's newest value."""
+    if old is not None and new is not None and old.notes is not None and old.op is not LEAF:
+        new.annotate().owner, old.notes.owner = old.notes.owner, None
+
+
+def update(tensor: Tensor, op: Op, *inputs: Tensor, **options: Any) -> None:
+    """`tensor = op(tensor, *inputs)` for an op that changes a part, in time proportional to that part."""
+    state = local.state
+    args = tuple([other._data for other in inputs])  # held from here on, in case they look into `tensor`
+    inputs = tuple([wrap(arg, other._node) for arg, other in zip(args, inputs, strict=True)])
+    _let_go_of_windows(tensor)
+    if state.tracer is not None or not owns_array(tensor):
+        result = apply(op, tensor, *inputs, **options)
+        data, node = result._data, result._node
+    else:
+        assert op.update is not None
+        data = tensor._data
+        # A small array is cheap to save for the picture, but must be saved before it changes.
+        before = data.copy() if data.size <= SMALL else data
+        try:
+            state.quietly(op.update, data, *args, **options)
+        except (ValueError, TypeError, IndexError) as error:
+            raise failure(op, (data, *args), error) from None
+        node = record(op, (before, *args), (tensor, *inputs), data, options) if state.grad_enabled else None
+    store(tensor, data, node if state.grad_enabled else tensor._node)
+
+
+def _let_go_of_windows(tensor: Tensor) -> None:
+    storage = tensor._storage
+    if storage is None:
+        return
+    if storage.readers is None:
+        storage.readers = weakref.WeakValueDictionary()
+    while storage.readers:
+        reader = storage.readers.popitem()[1]
+        reader._window, reader._version = None, -1
+
+
+class Change(NamedTuple):
+    """`op` puts `value` into the part that `steps` lead to, at `indices` if it takes any."""
+
+    value: Tensor
+    steps: Steps = ()
+    op: Op = ASSIGN
+    indices: tuple[Tensor, ...] = ()
+
+    def through(self, view: Tensor, start: Path | None = None) -> Change:
+        """The same change to a view, as seen from the tensor that it is a view of."""
+        return self._replace(steps=steps_of(path_of(view), start) + self.steps)
+
+
+def write(target: Tensor, value: Tensor, *where: Any) -> None:
+    """Put `value`, which has the target's dtype, into `target`, or into part of it (see Change)."""
+    change = Change(value, *where)
+    top = check_write(target, value, *change.indices)
+    recording = local.state.grad_enabled and (top._node is not None or value._node is not None)
+    if not isinstance(target, View):
+        _make(target, change)
+    elif not recording:
+        _write_numbers(target, change)
+    elif not isinstance(top, View):
+        _make(top, change.through(target))
+    else:  # a detached view starts a graph of its own, and the storage gets only the numbers
+        changed = bare(top)
+        _make(changed, change.through(target, start=path_of(top)))
+        _write_numbers(top, Change(changed))
+        top._hold(changed._data, changed._node)
+
+
+def check_write(target: Tensor, *inputs: Tensor) -> Tensor:
+    """Refuse a write that cannot be right. Returns the tensor whose node the write would replace."""
+    state = local.state
+    locked = target._locked or (target._storage and target._storage.locked)
+    if locked:
+        raise RuntimeError(locked)
+    top = target
+    while isinstance(top, View) and top._source is not None:
+        top = top._source
+    if state.grad_enabled and top._node is not None and top._node.op is LEAF:
+        raise RuntimeError(
+            "cannot write to a leaf that requires a gradient, or to a view of one: its gradient would lose "
+            "its meaning. To update a parameter, write inside `with no_grad():`; otherwise .clone() it first"
+        )
+    announce_write(target, *inputs)
+    return top
+
+
+def announce_write(target: Tensor, *inputs: Tensor) -> None:
+    tracer = local.state.tracer
+    while tracer is not None:
+        tracer.write(target, inputs)
+        tracer = tracer.outer
+
+
+def _write_numbers(view: Tensor, change: Change) -> None:
+    storage = view._storage
+    assert storage is not None
+    owner = storage.owner()
+    if owner is None or owner._storage is not storage:  # only views are left
+        owner = wrap(storage.data)
+        owner._storage = storage
+    with no_grad():
+        _make(owner, change.through(view))
+
+
+def _make(tensor: Tensor, change: Change) -> None:
+    value, steps, op, indices = change
+    if any(step is EXPAND for step, _ in steps):
+        raise ShapeError("cannot write to an expanded tensor, whose elements share memory; .clone() it first")
+    if steps or indices:
+        update(tensor, op, value, *indices, steps=steps)
+        return
+    if value.shape != tensor.shape:
+        value = apply(EXPAND, value, shape=tensor.shape)
+    elif not local.state.grad_enabled and value._node is not None and local.state.tracer is not None:
+        value = apply(CLONE, value)  # a tracer must see that the gradient stops here
+    store(tensor, value._data, value._node if local.state.grad_enabled else tensor._node)
