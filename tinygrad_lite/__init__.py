@@ -1,0 +1,238 @@
+"""tinygrad_lite: the autograd framework that you can see into."""
+
+# ruff: noqa: F401
+# mypy: implicit-reexport
+
+import builtins
+import importlib
+from math import e, inf, nan, pi
+from typing import TYPE_CHECKING, Any
+
+from numpy import dtype, finfo, iinfo
+
+from . import autograd, cuda, func, linalg
+from .engine.dtypes import boolean as bool
+from .engine.dtypes import (
+    float16,
+    float32,
+    float64,
+    get_default_dtype,
+    int8,
+    int16,
+    int32,
+    int64,
+    promote_types,
+    set_default_dtype,
+    uint8,
+)
+from .engine.state import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
+from .engine.tensor import Tensor
+from .engine.views import detach
+from .func import vmap
+from .ops import methods as _methods
+from .ops.arguments import device
+from .ops.convert import is_floating_point, is_tensor, numel
+from .ops.create import (
+    arange,
+    as_tensor,
+    empty,
+    empty_like,
+    eye,
+    from_dlpack,
+    from_numpy,
+    full,
+    full_like,
+    linspace,
+    meshgrid,
+    ones,
+    ones_like,
+    tensor,
+    zeros,
+    zeros_like,
+)
+from .ops.einsum import einsum
+from .ops.elementwise import (
+    abs,
+    add,
+    addcdiv,
+    addcmul,
+    allclose,
+    bitwise_and,
+    bitwise_not,
+    bitwise_or,
+    bitwise_xor,
+    ceil,
+    clamp,
+    clamp_max,
+    clamp_min,
+    div,
+    eq,
+    equal,
+    floor,
+    floor_divide,
+    fmod,
+    frac,
+    ge,
+    gt,
+    isclose,
+    isfinite,
+    isinf,
+    isnan,
+    le,
+    lerp,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
+    lt,
+    masked_fill,
+    maximum,
+    minimum,
+    mul,
+    nan_to_num,
+    ne,
+    neg,
+    reciprocal,
+    relu,
+    remainder,
+    round,
+    sign,
+    square,
+    sub,
+    true_divide,
+    trunc,
+    where,
+)
+from .ops.functions import (
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atan2,
+    atanh,
+    cos,
+    cosh,
+    digamma,
+    erf,
+    exp,
+    exp2,
+    expm1,
+    lgamma,
+    log,
+    log1p,
+    log2,
+    log10,
+    logaddexp,
+    pow,
+    rsqrt,
+    sigmoid,
+    sin,
+    sinh,
+    sqrt,
+    tan,
+    tanh,
+)
+from .ops.index import (
+    gather,
+    index_add,
+    index_select,
+    nonzero,
+    pad,
+    repeat_interleave,
+    scatter,
+    scatter_add,
+    tril,
+    triu,
+)
+from .ops.linalg import det, slogdet
+from .ops.linalg import inv as inverse
+from .ops.products import bmm, dot, matmul, mm, mv, outer, trace
+from .ops.random import (
+    Generator,
+    bernoulli,
+    default_generator,
+    get_rng_state,
+    initial_seed,
+    manual_seed,
+    multinomial,
+    normal,
+    rand,
+    rand_like,
+    randint,
+    randint_like,
+    randn,
+    randn_like,
+    randperm,
+    set_rng_state,
+)
+from .ops.reduce import (
+    all,
+    amax,
+    amin,
+    any,
+    argmax,
+    argmin,
+    count_nonzero,
+    log_softmax,
+    logsumexp,
+    max,
+    mean,
+    min,
+    norm,
+    softmax,
+    std,
+    sum,
+    var,
+)
+from .ops.scan import argsort, cumprod, cumsum, prod, sort, topk
+from .ops.shape import (
+    broadcast_shapes,
+    broadcast_tensors,
+    cat,
+    chunk,
+    clone,
+    diag,
+    diag_embed,
+    diagonal,
+    flatten,
+    flip,
+    movedim,
+    narrow,
+    permute,
+    reshape,
+    roll,
+    select,
+    split,
+    squeeze,
+    stack,
+    t,
+    tile,
+    transpose,
+    unbind,
+    unflatten,
+    unsqueeze,
+)
+from .ops.shape import expand as broadcast_to
+
+__version__ = "0.1.0"
+
+half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
+clip, concat, concatenate = clamp, cat, cat
+Size = tuple[builtins.int, ...]
+
+# These load on first use, which keeps `import tinygrad_lite` quick.
+if TYPE_CHECKING:
+    from . import debug, nn, optim, utils, viz
+    from .checkpoint import load, save
+    from .compiler import compile
+else:
+    _MODULES = ("debug", "nn", "optim", "utils", "viz")
+    _FUNCTIONS = {"compile": "compiler", "load": "checkpoint", "save": "checkpoint"}
+
+    def __getattr__(name: str) -> Any:
+        if name in _MODULES:
+            return importlib.import_module(f"{__name__}.{name}")
+        if name in _FUNCTIONS:
+            return getattr(importlib.import_module(f"{__name__}.{_FUNCTIONS[name]}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,90 @@
+"""Reading the arguments that many ops share: dimensions, sizes and devices."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ParamSpec, TypeAlias, TypeVar
+
+from ..engine.dispatch import as_int
+from ..engine.errors import DTypeError, OutOfRangeError, ShapeError
+from ..engine.op import Shape
+from ..engine.tensor import Tensor
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Dims: TypeAlias = int | Sequence[int] | None
+Size: TypeAlias = int | Sequence[int]
+
+
+def axis_of(name: str, dim: int, ndim: int) -> int:
+    """`dim` counted from the front. As in PyTorch, a 0-d tensor accepts 0 and -1."""
+    dim, count = as_int(dim), max(ndim, 1)
+    if not -count <= dim < count:
+        raise OutOfRangeError(f"{name}: dim {dim} is out of range for a {ndim}-d tensor; use {-count} to {count - 1}")
+    return dim % count
+
+
+def dims_of(name: str, dim: Dims, ndim: int) -> Shape:
+    """The dimensions counted from the end, in order, as primitives take them. None means all."""
+    listed = dim if isinstance(dim, Sequence) else () if dim is None else (dim,)
+    if not listed:
+        return tuple(range(-ndim, 0))
+    dims = sorted({axis_of(name, each, ndim) - ndim for each in listed})
+    if len(dims) < len(listed):
+        raise ShapeError(f"{name}: dim={dim} names a dimension twice")
+    return tuple(dims) if ndim else ()
+
+
+def ints_of(sizes: Sequence[Any]) -> Shape:
+    """Both `f(2, 3)` and `f((2, 3))` as `(2, 3)`."""
+    if len(sizes) == 1 and isinstance(sizes[0], Sequence):
+        sizes = sizes[0]
+    return tuple([as_int(size) for size in sizes])
+
+
+def need_float(name: str, input: Tensor) -> None:
+    if input.dtype.kind != "f":
+        raise DTypeError(f"{name} needs a float tensor, not {input.dtype}; use .float()")
+
+
+def need_integer(name: str, index: Tensor) -> None:
+    if index.dtype.kind != "i":
+        raise DTypeError(f"{name} needs integer indices, not {index.dtype}; use .long()")
+
+
+def numpy_names(function: Callable[P, R]) -> Callable[P, R]:
+    """Also accept `axis=` and `keepdims=`, as PyTorch does."""
+
+    @functools.wraps(function)
+    def renamed(*args: P.args, **kwargs: P.kwargs) -> R:
+        if "axis" in kwargs:
+            kwargs["dim"] = kwargs.pop("axis")
+        if "keepdims" in kwargs:
+            kwargs["keepdim"] = kwargs.pop("keepdims")
+        return function(*args, **kwargs)
+
+    return renamed
+
+
+@dataclass(frozen=True, init=False)
+class device:
+    """Where a tensor lives. There is only the CPU."""
+
+    type: str = "cpu"
+    index: int | None = None
+
+    def __init__(self, type: str | device = "cpu", index: int | None = None) -> None:
+        check_device(type)
+
+    def __str__(self) -> str:
+        return "cpu"
+
+
+Device: TypeAlias = str | device | None
+
+
+def check_device(where: Device) -> None:
+    if where is not None and str(where) not in ("cpu", "cpu:0"):
+        raise RuntimeError(f"tinygrad_lite runs on the CPU only, not on {where!r}; use device='cpu'")

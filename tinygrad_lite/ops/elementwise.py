@@ -1,0 +1,317 @@
+"""Arithmetic, comparisons and selection, element by element.
+
+Operands broadcast. A rule returns a gradient in the result's shape, and the engine sums it to the input's.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..engine.dispatch import TensorLike, apply, as_operand, binary, promote_and_apply, result_dtype, unary
+from ..engine.dtypes import boolean
+from ..engine.errors import DTypeError, ShapeError
+from ..engine.graph import Array
+from ..engine.op import Kind, Op, Rule, Value
+from ..engine.primitives import ADD, KEEP, zeros
+from ..engine.tensor import Tensor
+
+
+def elementwise(name: str, forward: Callable[..., Any], *rules: Rule | None, **details: Any) -> Op:
+    return Op(name, forward, rules, Kind.ELEMENTWISE, **details)
+
+
+def infix(name: str, forward: Callable[..., Any], sign: str, *rules: Rule, **details: Any) -> Op:
+    """An op that Python writes as `a <sign> b`."""
+    text = f"{{0}} {sign} {{1}}"
+    return elementwise(name, forward, *rules, formula=text, scalar=text, **details)
+
+
+def flat(g: Value, out: Value, *inputs: Value, **options: Any) -> Value:
+    """The rule of a step function."""
+    return zeros(g.shape, like=g)
+
+
+NEG = elementwise("neg", operator.neg, lambda g, out, x: -g, formula="-{0}", scalar="-{0}", reads_values=False)
+SUB = infix("sub", operator.sub, "-", lambda g, out, a, b: g, lambda g, out, a, b: -g, reads_values=False)
+MUL = infix("mul", operator.mul, "*", lambda g, out, a, b: g * b, lambda g, out, a, b: g * a)
+DIV = infix("div", operator.truediv, "/", lambda g, out, a, b: g / b, lambda g, out, a, b: -g * out / b, floating=True)
+
+EQ = infix("eq", operator.eq, "==")
+NE = infix("ne", operator.ne, "!=")
+LT = infix("lt", operator.lt, "<")
+LE = infix("le", operator.le, "<=")
+GT = infix("gt", operator.gt, ">")
+GE = infix("ge", operator.ge, ">=")
+AND = infix("bitwise_and", operator.and_, "&")
+OR = infix("bitwise_or", operator.or_, "|")
+XOR = infix("bitwise_xor", operator.xor, "^")
+NOT = elementwise("bitwise_not", operator.invert, formula="~{0}", scalar="~{0}")
+ISFINITE = elementwise("isfinite", np.isfinite, scalar="{0} - {0} == 0")
+
+WHERE = elementwise(
+    "where",
+    np.where,
+    None,
+    lambda g, out, condition, a, b: KEEP(g, condition),
+    lambda g, out, condition, a, b: KEEP(g, ~condition),
+    scalar="{1} if {0} else {2}",
+    promotes=(1, None),
+    selects=True,
+)
+
+
+def _relu(x: Array) -> Array:
+    # NumPy compares with a row of zeros several times as fast as with a single zero.
+    return np.maximum(x, np.zeros(x.shape[-1:], x.dtype))
+
+
+RELU = elementwise("relu", _relu, lambda g, out, x: KEEP(g, out != 0), scalar="zero if {0} <= zero else {0}")
+
+LARGER = "{0} if ({0} > {1}) | ({0} != {0}) else {1}"  # NaN wins, as in NumPy
+SMALLER = "{0} if ({0} < {1}) | ({0} != {0}) else {1}"
+
+
+def _share(g: Value, loses: Value, ties: Value) -> Value:
+    return WHERE(ties, g / 2, KEEP(g, ~loses))
+
+
+# At a tie `maximum` and `minimum` split the gradient evenly, and the clamps give it all to x.
+MAXIMUM = elementwise(
+    "maximum",
+    np.maximum,
+    lambda g, out, a, b: _share(g, a < b, a == b),
+    lambda g, out, a, b: _share(g, b < a, a == b),
+    scalar=LARGER,
+)
+MINIMUM = elementwise(
+    "minimum",
+    np.minimum,
+    lambda g, out, a, b: _share(g, a > b, a == b),
+    lambda g, out, a, b: _share(g, b > a, a == b),
+    scalar=SMALLER,
+)
+CLAMP_MIN = elementwise(
+    "clamp_min",
+    np.maximum,
+    lambda g, out, x, low: KEEP(g, x >= low),
+    lambda g, out, x, low: KEEP(g, x < low),
+    scalar=LARGER,
+)
+CLAMP_MAX = elementwise(
+    "clamp_max",
+    np.minimum,
+    lambda g, out, x, high: KEEP(g, x <= high),
+    lambda g, out, x, high: KEEP(g, x > high),
+    scalar=SMALLER,
+)
+
+
+def _unless_whole(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    return lambda x: function(x) if x.dtype.kind == "f" else x
+
+
+SIGN = elementwise("sign", lambda x: (x > 0).astype(x.dtype) - (x < 0), flat, scalar="int({0} > 0) - int({0} < 0)")
+ABS = elementwise("abs", np.abs, lambda g, out, x: g * SIGN(x), scalar="abs({0})")
+FLOOR = elementwise("floor", _unless_whole(np.floor), flat, scalar="np.floor({0})")
+CEIL = elementwise("ceil", _unless_whole(np.ceil), flat, scalar="np.ceil({0})")
+TRUNC = elementwise("trunc", _unless_whole(np.trunc), flat, scalar="np.trunc({0})")
+ROUND = elementwise("round", _unless_whole(np.rint), flat)
+
+
+def _dividing(function: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
+    def forward(a: Array, b: Array) -> Array:
+        if b.dtype.kind != "f" and not b.all():
+            raise ZeroDivisionError("integer division by zero")
+        return function(a, b)
+
+    return forward
+
+
+FLOOR_DIVIDE = elementwise("floor_divide", _dividing(np.floor_divide), flat, flat, formula="{0} // {1}")
+REMAINDER = elementwise(
+    "remainder",
+    _dividing(np.remainder),
+    lambda g, out, a, b: g,
+    lambda g, out, a, b: -g * (a // b),
+    formula="{0} % {1}",
+)
+FMOD = elementwise("fmod", _dividing(np.fmod), lambda g, out, a, b: g, lambda g, out, a, b: -g * ROUND((a - out) / b))
+
+plus, minus, mul, true_divide = binary(ADD), binary(SUB), binary(MUL), binary(DIV)
+eq, ne, lt, le, gt, ge = binary(EQ), binary(NE), binary(LT), binary(LE), binary(GT), binary(GE)
+bitwise_and, bitwise_or, bitwise_xor = binary(AND), binary(OR), binary(XOR)
+maximum, minimum = binary(MAXIMUM), binary(MINIMUM)
+floor_divide, remainder, fmod = binary(FLOOR_DIVIDE), binary(REMAINDER), binary(FMOD)
+neg, abs, sign, relu, isfinite = unary(NEG), unary(ABS), unary(SIGN), unary(RELU), unary(ISFINITE)
+floor, ceil, trunc = unary(FLOOR), unary(CEIL), unary(TRUNC)
+
+
+def add(input: TensorLike, other: TensorLike, *, alpha: float | None = None) -> Tensor:
+    """`input + alpha * other`."""
+    return plus(input, other if alpha is None else other * alpha)
+
+
+def sub(input: TensorLike, other: TensorLike, *, alpha: float | None = None) -> Tensor:
+    """`input - alpha * other`."""
+    return minus(input, other if alpha is None else other * alpha)
+
+
+def div(input: TensorLike, other: TensorLike, *, rounding_mode: str | None = None) -> Tensor:
+    """`input / other`, or that rounded down ("floor") or toward zero ("trunc")."""
+    if rounding_mode is None:
+        return true_divide(input, other)
+    if rounding_mode == "floor":
+        return floor_divide(input, other)
+    if rounding_mode != "trunc":
+        raise ValueError(f"div: rounding_mode must be None, 'floor' or 'trunc', not {rounding_mode!r}")
+    if result_dtype("div", (input, other)).kind == "f":
+        return trunc(true_divide(input, other))
+    return floor_divide(minus(input, fmod(input, other)), other)
+
+
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float | None = None) -> Tensor:
+    """`input + value * tensor1 * tensor2`."""
+    return add(input, mul(tensor1, tensor2), alpha=value)
+
+
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float | None = None) -> Tensor:
+    """`input + value * tensor1 / tensor2`."""
+    return add(input, true_divide(tensor1, tensor2), alpha=value)
+
+
+def lerp(input: Tensor, end: Tensor, weight: TensorLike) -> Tensor:
+    """The point `weight` of the way from `input` to `end`."""
+    return plus(input, mul(minus(end, input), weight))
+
+
+def square(input: Tensor) -> Tensor:
+    """`input * input`."""
+    return input**2
+
+
+def reciprocal(input: Tensor) -> Tensor:
+    """`1 / input`."""
+    return true_divide(1, input)
+
+
+def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+    """The nearest value with that many decimals. Halves go to the even neighbour."""
+    if decimals == 0:
+        return apply(ROUND, input)
+    scale = 10.0 ** max(decimals, -decimals)
+    return round(input * scale) / scale if decimals > 0 else round(input / scale) * scale
+
+
+def frac(input: Tensor) -> Tensor:
+    """The part after the decimal point, with the sign of `input`."""
+    return input - trunc(input)
+
+
+def clamp(input: Tensor, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
+    """`input`, raised to at least `min` and then lowered to at most `max`."""
+    if min is None and max is None:
+        raise ValueError("clamp needs min, max or both")
+    raised = input if min is None else clamp_min(input, min)
+    return raised if max is None else clamp_max(raised, max)
+
+
+def clamp_min(input: Tensor, min: TensorLike) -> Tensor:
+    """`input`, raised to at least `min`."""
+    return promote_and_apply(CLAMP_MIN, (input, min))
+
+
+def clamp_max(input: Tensor, max: TensorLike) -> Tensor:
+    """`input`, lowered to at most `max`."""
+    return promote_and_apply(CLAMP_MAX, (input, max))
+
+
+def _condition(name: str, condition: TensorLike) -> Tensor:
+    dtype = result_dtype(name, (condition,))
+    if dtype != boolean:
+        raise DTypeError(f"{name} needs a bool condition, not {dtype}; compare, as in `mask != 0`")
+    return as_operand(condition, boolean)
+
+
+def where(condition: TensorLike, input: TensorLike | None = None, other: TensorLike | None = None) -> Any:
+    """`input` where the condition holds, `other` elsewhere. What is not chosen gets no gradient at all.
+
+    With only a condition, the indices at which it holds.
+    """
+    if input is None and other is None:
+        return as_operand(condition, boolean).nonzero(as_tuple=True)
+    return promote_and_apply(WHERE, (_condition("where", condition), input, other))
+
+
+def masked_fill(input: Tensor, mask: TensorLike, value: TensorLike) -> Tensor:
+    """`input` with `value` wherever `mask` is true."""
+    if isinstance(value, Tensor) and value.ndim:
+        raise ShapeError(f"masked_fill takes one value, not a tensor of shape {value.shape}; use where")
+    return apply(WHERE, _condition("masked_fill", mask), as_operand(value, input.dtype), input)
+
+
+def bitwise_not(input: Tensor) -> Tensor:
+    """`~input`."""
+    return apply(NOT, input)
+
+
+def logical_not(input: Tensor) -> Tensor:
+    """True where `input` is zero."""
+    return bitwise_not(as_operand(input, boolean))
+
+
+def logical_and(input: Tensor, other: Tensor) -> Tensor:
+    """True where both are non-zero."""
+    return bitwise_and(as_operand(input, boolean), as_operand(other, boolean))
+
+
+def logical_or(input: Tensor, other: Tensor) -> Tensor:
+    """True where either is non-zero."""
+    return bitwise_or(as_operand(input, boolean), as_operand(other, boolean))
+
+
+def logical_xor(input: Tensor, other: Tensor) -> Tensor:
+    """True where exactly one is non-zero."""
+    return bitwise_xor(as_operand(input, boolean), as_operand(other, boolean))
+
+
+def isnan(input: Tensor) -> Tensor:
+    """True where `input` is NaN, the only value that differs from itself."""
+    return ne(input, input)
+
+
+def isinf(input: Tensor) -> Tensor:
+    """True where `input` is inf or -inf."""
+    return eq(abs(input), float("inf"))
+
+
+def nan_to_num(
+    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """`input` with NaN, inf and -inf replaced; by default with 0 and the dtype's largest and smallest values."""
+    if input.dtype.kind != "f":
+        return input.clone()
+    largest = float(np.finfo(input.dtype).max)
+    result = masked_fill(input, isnan(input), 0.0 if nan is None else nan)
+    result = masked_fill(result, eq(input, np.inf), largest if posinf is None else posinf)
+    return masked_fill(result, eq(input, -np.inf), -largest if neginf is None else neginf)
+
+
+def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
+    """True where `|input - other| <= atol + rtol * |other|`."""
+    gap = abs(true_divide(input, 1) - other)
+    close = eq(input, other) | (isfinite(gap) & le(gap, atol + rtol * abs(other)))
+    return close | (isnan(input) & isnan(other)) if equal_nan else close
+
+
+def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
+    """Whether `isclose` holds everywhere."""
+    return bool(isclose(input, other, rtol, atol, equal_nan).all())
+
+
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Whether the two have the same shape and elements."""
+    return input.shape == other.shape and bool(eq(input, other).all())

@@ -1,0 +1,122 @@
+"""The methods that write: `add_`, `zero_`, `+=`, `.data = ...` and their kin.
+
+Each computes its result like any other op, and hands it to `engine.writes.write`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ..engine.dispatch import apply, as_operand
+from ..engine.dtypes import CATEGORY
+from ..engine.errors import DTypeError, ShapeError
+from ..engine.primitives import DETACH
+from ..engine.state import no_grad
+from ..engine.tensor import Tensor
+from ..engine.views import View
+from ..engine.writes import check_write, store, write
+from . import random
+from .subscript import fitted
+
+
+def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The method that stores `function(tensor, ...)` in the tensor."""
+    name = function.__name__
+
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        result = function(self, *args, **kwargs)
+        if result.shape != self.shape:
+            raise ShapeError(f"{name}_: a result of shape {result.shape} does not fit in place of shape {self.shape}")
+        if result.dtype != self.dtype:
+            if CATEGORY[result.dtype.kind] > CATEGORY[self.dtype.kind]:
+                raise DTypeError(
+                    f"{name}_: a {result.dtype} result does not fit in {self.dtype}; write x = x.{name}(...)"
+                )
+            result = as_operand(result, self.dtype)
+        write(self, result)
+        return self
+
+    method.__name__ = method.__qualname__ = f"{name}_"
+    method.__doc__ = f"`{name}`, in place."
+    return method
+
+
+def copy_(self: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
+    """Take the values of `src`, broadcast and converted to fit."""
+    write(self, fitted(as_operand(src, self.dtype), self.shape))
+    return self
+
+
+def fill_(self: Tensor, value: float | Tensor) -> Tensor:
+    """Set every element to one value."""
+    if isinstance(value, Tensor) and value.ndim:
+        raise ShapeError(f"fill_ takes one value, not a tensor of shape {value.shape}; use copy_")
+    return copy_(self, value if isinstance(value, Tensor) else self.new_full(self.shape, value))
+
+
+def zero_(self: Tensor) -> Tensor:
+    """Set every element to 0."""
+    return fill_(self, 0)
+
+
+def fill_diagonal_(self: Tensor, fill_value: float) -> Tensor:
+    """Set the diagonal of a matrix to one value."""
+    if self.ndim != 2:
+        raise ShapeError(f"fill_diagonal_ takes a matrix, not shape {self.shape}")
+    fill_(self.diagonal(), fill_value)
+    return self
+
+
+def uniform_(self: Tensor, a: float = 0.0, b: float = 1.0, *, generator: random.Generator | None = None) -> Tensor:
+    """Fill with uniform numbers from `a` to `b`."""
+    if a > b:
+        raise ValueError(f"uniform_: the range from {a} to {b} is empty")
+    check_write(self)  # before the generator moves on
+    return copy_(self, random.rand_like(self, generator=generator) * (b - a) + a)
+
+
+def normal_(self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: random.Generator | None = None) -> Tensor:
+    """Fill with normal numbers."""
+    check_write(self)
+    return copy_(self, random.normal(mean, std, self.shape, generator=generator, dtype=self.dtype))
+
+
+def bernoulli_(self: Tensor, p: float = 0.5, *, generator: random.Generator | None = None) -> Tensor:
+    """Fill with 1 with probability `p`, and otherwise 0."""
+    check_write(self)
+    return copy_(self, random.bernoulli(self, p, generator=generator))
+
+
+def detach_(self: Tensor) -> Tensor:
+    """Cut this tensor off from the graph."""
+    data = apply(DETACH, self)._data
+    if isinstance(self, View):
+        self._hold(data, None)
+    else:
+        store(self, data, None)
+    self._node = None
+    return self
+
+
+def set_data(self: Tensor, value: Tensor) -> None:
+    """`x.data = value`: other values, even of another shape or dtype, for the same tensor in the same graph."""
+    if not isinstance(value, Tensor):
+        raise TypeError(f".data must be a Tensor, not {type(value).__name__}; use tensor(...)")
+    if self.requires_grad and value.dtype.kind != "f":
+        raise DTypeError(f"a tensor that requires a gradient cannot take {value.dtype} data")
+    with no_grad():
+        if (value.shape, value.dtype) == (self.shape, self.dtype):
+            if value._data is not self._data:  # it is after `x.data -= step`
+                write(self, value)
+            return
+        check_write(self, value)
+    if not self.is_leaf:
+        raise ShapeError(f"the result of an op must stay {self.dtype} {self.shape}; .detach() it first")
+    if isinstance(self, View):
+        raise ShapeError(f"a view must stay {self.dtype} {self.shape}; .clone() it first")
+    if self._storage is not None:  # its views keep the old values
+        self._storage = None
+    store(self, apply(DETACH, value)._data, self._node)
+    if self._grad is not None:
+        self._grad = as_operand(self._grad, self.dtype) if self._grad.shape == self.shape else None

@@ -1,0 +1,287 @@
+"""Random numbers.
+
+A generator's whole state is one counter, held in a tensor. Each draw adds to it and hashes it into a key,
+and the numbers are a pure function of that key. So a draw is an op like any other: a compiled step, which
+replays ops, gets the very numbers that an eager one would, and saving the counter resumes a run.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, Self, Unpack
+
+import numpy as np
+
+from ..engine.dispatch import apply, as_int, as_operand, import_data
+from ..engine.dtypes import DType, float32, float64, int64
+from ..engine.errors import DTypeError, ShapeError
+from ..engine.graph import Array
+from ..engine.op import Kind, Op, Shape, Value
+from ..engine.primitives import DETACH
+from ..engine.tensor import Tensor, wrap
+from ..engine.writes import store
+from .arguments import Device, Size, check_device, need_float
+from .create import Creation, chosen_dtype, finish, like, shape_of
+from .shape import broadcast_shapes, stack
+
+STEP = -0x61C8864680B583EB  # 2⁶⁴ divided by the golden ratio: odd, so the counter visits every value
+
+
+def scramble(counter: Any) -> Any:
+    """SplitMix64's hash of 64 bits: neighbouring counters give unrelated keys."""
+    z = np.uint64(counter)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.int64(z ^ (z >> np.uint64(31)))
+
+
+def uniform_at(key: Any, position: Any) -> Any:
+    """The number in [0, 1) at a position of a key's stream: three rounds of shift, xor and multiply.
+
+    It runs on arrays of positions here, and on one position at a time inside kernels. The casts keep it
+    in 32 bits there, where sixteen fit in a vector register.
+    """
+    u32 = np.uint32
+    x = u32(u32(position) + u32(key & 0xFFFFFFFF))
+    x = u32(u32(x ^ (x >> u32(17))) * u32(0xED5AD4BB))
+    x = u32(x ^ u32((key >> 32) & 0xFFFFFFFF))
+    x = u32(u32(x ^ (x >> u32(11))) * u32(0xAC4C1B51))
+    x = u32(u32(x ^ (x >> u32(15))) * u32(0x31848BAB))
+    return np.float32(np.int32(x >> u32(8))) * np.float32(2.0**-24)
+
+
+BLOCK = 1 << 15  # the hash's temporaries stay in the cache
+
+
+def _uniform(key: Array, shape: Shape) -> Array:
+    count, keys = math.prod(shape), key[..., None] if key.ndim else int(key)
+    if count <= BLOCK:
+        out = uniform_at(keys, np.arange(count, dtype=np.uint32))
+    else:
+        out = np.empty((*key.shape, count), float32)
+        for start in range(0, count, BLOCK):
+            out[..., start : start + BLOCK] = uniform_at(
+                keys, np.arange(start, min(start + BLOCK, count), dtype=np.uint32)
+            )
+    return out.reshape((*key.shape, *shape))
+
+
+KEY = Op("key", scramble, kind=Kind.ELEMENTWISE, scalar="scramble({0})")
+# One stream for each element of the key, which makes it work under vmap as it is.
+UNIFORM = Op("uniform", _uniform, kind=Kind.RANDOM, scalar="uniform_at({0}, {position})")
+
+
+def _one_by_one(op: Op, size: int, *batches: Value, **options: Any) -> Value:
+    return stack([op(*example, **options) for example in zip(*batches, strict=True)])
+
+
+def from_numpy_generator(name: str, draw: Callable[..., Array]) -> Op:
+    """An op for the distributions that NumPy already samples well, from a generator seeded with the key."""
+
+    def forward(key: Array, *inputs: Array, **options: Any) -> Array:
+        return draw(np.random.default_rng(int(key) % 2**64), *inputs, **options)
+
+    return Op(name, forward, kind=Kind.RANDOM, promotes=(0, 1), batch=_one_by_one)
+
+
+def _multinomial(rng: np.random.Generator, weights: Array, count: int, replacement: bool) -> Array:
+    rows = weights.reshape(-1, weights.shape[-1]).astype(float64)
+    if not np.isfinite(rows).all() or (rows < 0).any():
+        raise ValueError("weights must be finite and not negative")
+    if ((rows > 0).sum(-1) < (1 if replacement else count)).any():
+        raise ValueError("a row has too few positive weights for that many samples")
+    drawn = [rng.choice(len(row), count, replacement, row / row.sum()) for row in rows]
+    return np.array(drawn, int64).reshape(*weights.shape[:-1], count)
+
+
+UNIFORM64 = from_numpy_generator("rand", lambda rng, shape: rng.random(shape))
+NORMAL = from_numpy_generator("randn", lambda rng, shape, dtype: rng.standard_normal(shape, dtype))
+INTEGERS = from_numpy_generator("randint", lambda rng, low, high, shape: rng.integers(low, high, shape))
+PERMUTATION = from_numpy_generator("randperm", lambda rng, n: rng.permutation(n))
+MULTINOMIAL = from_numpy_generator("multinomial", _multinomial)
+
+
+class Generator:
+    """A stream of random numbers. Functions use the default one unless they are given another."""
+
+    def __init__(self, device: Device = "cpu") -> None:
+        check_device(device)
+        self.counter = wrap(np.int64(0))
+        self.manual_seed(0)
+
+    def manual_seed(self, seed: int) -> Self:
+        """Start the stream of this seed."""
+        self._seed = as_int(seed)
+        with np.errstate(over="ignore"):
+            return self.set_state(import_data(scramble(self._seed % 2**64)))
+
+    def seed(self) -> int:
+        """Start from an unpredictable seed, and return it."""
+        return self.manual_seed(int.from_bytes(os.urandom(7))).initial_seed()
+
+    def initial_seed(self) -> int:
+        """The last seed."""
+        return self._seed
+
+    def get_state(self) -> Tensor:
+        """Where the stream is now."""
+        return apply(DETACH, self.counter)
+
+    def set_state(self, new_state: Tensor) -> Self:
+        """Go back to a state from `get_state`."""
+        if not isinstance(new_state, Tensor) or (new_state.shape, new_state.dtype) != ((), int64):
+            raise DTypeError("a generator's state is the 0-d int64 tensor that get_state() returned")
+        store(self.counter, apply(DETACH, new_state)._data, None)
+        return self
+
+
+default_generator = Generator()
+default_generator.seed()
+
+
+def manual_seed(seed: int) -> Generator:
+    """Seed the default generator."""
+    return default_generator.manual_seed(seed)
+
+
+def initial_seed() -> int:
+    """The default generator's last seed."""
+    return default_generator.initial_seed()
+
+
+def get_rng_state() -> Tensor:
+    """The default generator's state."""
+    return default_generator.get_state()
+
+
+def set_rng_state(new_state: Tensor) -> None:
+    """Put the default generator back to a state from `get_rng_state`."""
+    default_generator.set_state(new_state)
+
+
+def draw(op: Op, generator: Generator | None, *inputs: Tensor, **options: Any) -> Tensor:
+    """Run a random op with the generator's next key. A draw that fails does not use the key up."""
+    counter = (generator or default_generator).counter
+    advanced = counter + STEP
+    result = apply(op, apply(KEY, advanced), *inputs, **options)
+    store(counter, advanced._data, None)
+    return result
+
+
+def _float_dtype(name: str, options: Creation) -> DType:
+    dtype = chosen_dtype(options)
+    if dtype.kind != "f":
+        raise DTypeError(f"{name} makes floats, not {dtype}; randint makes integers")
+    return dtype
+
+
+def rand(
+    *sizes: Size,
+    size: Sequence[int] | None = None,
+    generator: Generator | None = None,
+    **options: Unpack[Creation],
+) -> Tensor:
+    """Uniform numbers in [0, 1)."""
+    dtype = _float_dtype("rand", options)
+    values = draw(UNIFORM64 if dtype == float64 else UNIFORM, generator, shape=shape_of(sizes, size))
+    if dtype.itemsize == 2:  # rounding to the nearest float16 could give 1
+        values = (values * 2048).floor() / 2048
+    return finish(as_operand(values, dtype), options)
+
+
+def randn(
+    *sizes: Size,
+    size: Sequence[int] | None = None,
+    generator: Generator | None = None,
+    **options: Unpack[Creation],
+) -> Tensor:
+    """Normal numbers with mean 0 and variance 1."""
+    dtype = _float_dtype("randn", options)
+    values = draw(NORMAL, generator, shape=shape_of(sizes, size), dtype=float64 if dtype == float64 else float32)
+    return finish(as_operand(values, dtype), options)
+
+
+def randint(
+    low: Any = 0,
+    high: Any = None,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Generator | None = None,
+    **options: Unpack[Creation],
+) -> Tensor:
+    """Integers from `low` up to but without `high`: `randint(high, size)` or `randint(low, high, size)`."""
+    if size is None or high is None:
+        low, high, size = 0, low, high if size is None else size
+    if not isinstance(size, Sequence) or low >= high:
+        raise ShapeError(f"randint needs low < high and a tuple of sizes, not {low}, {high} and {size}")
+    dtype = chosen_dtype(options, int64)
+    as_operand(low, dtype), as_operand(high - 1, dtype)  # both ends must fit
+    values = draw(INTEGERS, generator, low=as_int(low), high=as_int(high), shape=shape_of([size]))
+    return finish(as_operand(values, dtype), options)
+
+
+def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Creation]) -> Tensor:
+    """The integers from 0 to n - 1, shuffled."""
+    dtype = chosen_dtype(options, int64)
+    return finish(as_operand(draw(PERMUTATION, generator, n=shape_of([n])[0]), dtype), options)
+
+
+def rand_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[Creation]) -> Tensor:
+    """`rand` with the shape and dtype of `input`."""
+    return rand(input.shape, generator=generator, **like(input, options))
+
+
+def randn_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[Creation]) -> Tensor:
+    """`randn` with the shape and dtype of `input`."""
+    return randn(input.shape, generator=generator, **like(input, options))
+
+
+def randint_like(input: Tensor, low: int = 0, high: int | None = None, **options: Unpack[Creation]) -> Tensor:
+    """`randint` with the shape and dtype of `input`."""
+    return randint(low, high, input.shape, **like(input, options))
+
+
+def normal(
+    mean: float | Tensor = 0.0,
+    std: float | Tensor = 1.0,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Generator | None = None,
+    **options: Unpack[Creation],
+) -> Tensor:
+    """Normal numbers with the given means and standard deviations. They have no gradient."""
+    tensors = [value for value in (mean, std) if isinstance(value, Tensor)]
+    if not isinstance(std, Tensor) and std < 0:
+        raise ValueError(f"normal: std cannot be negative, as {std} is")
+    shape = broadcast_shapes(*[tensor.shape for tensor in tensors], size or ())
+    noise = randn(shape, generator=generator, dtype=chosen_dtype(options, tensors[0].dtype if tensors else None))
+    return finish(apply(DETACH, noise * std + mean), options)
+
+
+def _probability(p: Array) -> Array:
+    if not ((p >= 0) & (p <= 1)).all():
+        raise ValueError("probabilities must lie between 0 and 1")
+    return p
+
+
+PROBABILITY = Op("bernoulli", _probability, kind=Kind.ELEMENTWISE)
+
+
+def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
+    """1 with the probability that `input` holds (or with probability `p`), and otherwise 0."""
+    if p is None:
+        need_float("bernoulli", input)
+    chance = apply(PROBABILITY, input if p is None else as_operand(p, float32))
+    return as_operand(rand(input.shape, generator=generator, dtype=float32) < chance, input.dtype)
+
+
+def multinomial(
+    input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
+) -> Tensor:
+    """For each row of weights, `num_samples` positions drawn in proportion to them."""
+    need_float("multinomial", input)
+    if input.ndim not in (1, 2) or num_samples <= 0:
+        raise ShapeError(f"multinomial takes 1-d or 2-d weights and num_samples > 0, not {input.shape}, {num_samples}")
+    return draw(MULTINOMIAL, generator, input, count=as_int(num_samples), replacement=replacement)

@@ -1,0 +1,172 @@
+"""Ops that run along one dimension in order: running sums and products, products, and sorting."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..engine.dispatch import apply
+from ..engine.dtypes import DType
+from ..engine.errors import OutOfRangeError
+from ..engine.graph import Array
+from ..engine.op import Kind, Op, Value
+from ..engine.primitives import RESHAPE, zeros
+from ..engine.tensor import Tensor
+from .arguments import axis_of, numpy_names
+from .index import gather
+from .reduce import ValuesAndIndices, accumulator
+from .shape import CAT, SLICE, clone, flatten, narrow, reverse, transpose, unsqueeze
+
+# The primitives work along the last dimension.
+
+
+def _backwards(x: Value) -> Value:
+    return reverse(x, (-1,))
+
+
+def _delayed(x: Value, first: int) -> Value:
+    """[first, x0, x1, ...], as long as x."""
+    joined = CAT(zeros((*x.shape[:-1], 1), like=x) + first, x, dim=-1)
+    return SLICE(joined, key=(..., slice(x.shape[-1])))
+
+
+def _cumsum(x: Array) -> Array:
+    # A running sum cannot be added pairwise, so it needs the wider accumulator to stay accurate.
+    return np.cumsum(x, -1, np.float64 if x.dtype.kind == "f" else x.dtype).astype(x.dtype, copy=False)
+
+
+# x[i] is part of every sum from i on.
+CUMSUM: Op = Op(
+    "cumsum", _cumsum, (lambda g, out, x: _backwards(CUMSUM(_backwards(g))),), Kind.LINEAR, reads_values=False
+)
+
+
+def _recurrence(a: Array, b: Array) -> Array:
+    """Python steps through one block, for all blocks at once, and then carries values from block to block."""
+    *outer, length = np.broadcast_shapes(a.shape, b.shape)
+    block = math.isqrt(length) if length > max(64, math.prod(outer)) else max(length, 1)
+    count = -(-length // block)
+    a, y = [np.broadcast_to(x, (*outer, length)) for x in (a, b)]
+    a, y = [np.pad(x, [(0, 0)] * len(outer) + [(0, count * block - length)]) for x in (a, y)]
+    a, y = [np.moveaxis(x.reshape(*outer, count, block), -1, 0).copy() for x in (a, y)]
+    for i in range(1, block):
+        y[i] += a[i] * y[i - 1]
+        a[i] *= a[i - 1]
+    if count > 1:
+        carried = _recurrence(a[-1], y[-1])[..., :-1]
+        y[..., 1:] += np.where(carried == 0, 0, a[..., 1:] * carried)
+    return np.moveaxis(y, 0, -1).reshape(*outer, count * block)[..., :length]
+
+
+def _carried_back(g: Value, a: Value) -> Value:
+    """The full gradient of each y[i]: its own, plus that of y[i + 1] times a[i + 1]."""
+    return _backwards(RECURRENCE(_delayed(_backwards(a), 0), _backwards(g)))
+
+
+# y[i] = a[i] * y[i - 1] + b[i]. Its derivative is another recurrence, with no division, so the derivatives of
+# products that are built on it are right at zeros too, at every order.
+RECURRENCE: Op = Op(
+    "recurrence",
+    _recurrence,
+    (lambda g, out, a, b: _carried_back(g, a) * _delayed(out, 0), lambda g, out, a, b: _carried_back(g, a)),
+)
+
+CUMPROD = Op(
+    "cumprod",
+    lambda x: np.cumprod(x, -1, x.dtype),
+    (lambda g, out, x: _carried_back(g, x) * _delayed(out, 1),),
+)
+
+
+def _before(x: Value) -> Value:
+    """For each element, the product of those before it."""
+    return _delayed(CUMPROD(x), 1)
+
+
+def _others(x: Array) -> Array:
+    total = np.multiply.reduce(x, -1, keepdims=True)
+    if np.isfinite(total).all() and (np.abs(total) >= np.finfo(x.dtype).tiny).all():
+        return total / x
+    return _before(x) * _backwards(_before(_backwards(x)))
+
+
+def _others_rule(g: Value, out: Value, x: Value) -> Value:
+    def earlier(g: Value, x: Value) -> Value:  # the terms in which the element of g comes first
+        return _delayed(RECURRENCE(x, g * _before(x)), 0) * _backwards(_before(_backwards(x)))
+
+    return earlier(g, x) + _backwards(earlier(_backwards(g), _backwards(x)))
+
+
+PRODUCT_OF_OTHERS = Op("product_of_others", _others, (_others_rule,))
+PROD = Op(
+    "prod",
+    lambda x: np.multiply.reduce(x, -1, x.dtype),
+    (lambda g, out, x: RESHAPE(g, shape=(*g.shape, 1)) * PRODUCT_OF_OTHERS(x),),
+)
+
+
+def _argsort(x: Array, descending: bool) -> Array:
+    """Equal elements keep their order, and NaN counts as the largest."""
+    if descending:
+        return x.shape[-1] - 1 - _argsort(x[..., ::-1], False)[..., ::-1]
+    return np.argsort(x, kind="stable")
+
+
+ARGSORT = Op("argsort", _argsort)
+
+
+def _along(op: Op, input: Tensor, dim: int, **options: bool) -> Tensor:
+    if axis_of(op.name, dim, input.ndim) == input.ndim - 1:
+        return apply(op, input, **options)
+    if input.ndim == 0:
+        return apply(RESHAPE, apply(op, flatten(input), **options), shape=())
+    return clone(transpose(apply(op, transpose(input, dim, -1), **options), dim, -1))
+
+
+@numpy_names
+def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    """The running sum along `dim`."""
+    return _along(CUMSUM, accumulator(input, dtype), dim)
+
+
+@numpy_names
+def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    """The running product along `dim`."""
+    return _along(CUMPROD, accumulator(input, dtype), dim)
+
+
+@numpy_names
+def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """The product along `dim`, or of everything."""
+    input = accumulator(input, dtype)
+    if dim is None or input.ndim == 0:
+        axis_of("prod", dim or 0, input.ndim)
+        result = apply(PROD, flatten(input))
+        return apply(RESHAPE, result, shape=(1,) * input.ndim) if keepdim else result
+    result = apply(PROD, input.movedim(dim, -1))
+    return unsqueeze(result, dim) if keepdim else result
+
+
+@numpy_names
+def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Tensor:
+    """The positions that sort `input` along `dim`. The sort is always stable."""
+    return _along(ARGSORT, input, dim, descending=descending)
+
+
+@numpy_names
+def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> ValuesAndIndices:
+    """The elements in order along `dim`, and where they came from. The sort is always stable."""
+    indices = argsort(input, dim, descending)
+    return ValuesAndIndices(gather(input, dim, indices), indices)
+
+
+@numpy_names
+def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
+    """The `k` largest (or smallest) elements along `dim`, in order, and where they came from."""
+    size = (input.shape or (1,))[axis_of("topk", dim, input.ndim)]
+    if not 0 <= k <= size:
+        raise OutOfRangeError(f"topk: k={k} does not fit dim {dim} of shape {input.shape}")
+    indices = argsort(input, dim, descending=largest)
+    indices = narrow(indices, dim, 0, k) if input.ndim else indices
+    return ValuesAndIndices(gather(input, dim, indices), indices)
