@@ -1,0 +1,35 @@
+"""Nested tuples, lists and dicts of tensors, as the transforms take and return them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+
+def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
+    """`tree` with `function` applied to each leaf. A leaf in `others` stands for a whole branch of `tree`."""
+    if not isinstance(tree, tuple | list | dict):
+        return function(tree, *others)
+    keys = list(tree if isinstance(tree, dict) else range(len(tree)))
+    for other in others:
+        if isinstance(other, tuple | list | dict) and len(other) != len(tree):
+            raise ValueError(f"expected {len(tree)} entries, to match the {type(tree).__name__}, not {len(other)}")
+    branches = [
+        tree_map(function, tree[key], *[o[key] if isinstance(o, tuple | list | dict) else o for o in others])
+        for key in keys
+    ]
+    if isinstance(tree, dict):
+        return type(tree)(zip(keys, branches, strict=True))
+    return type(tree)(*branches) if hasattr(tree, "_fields") else type(tree)(branches)
+
+
+def leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    tree_map(found.append, tree)
+    return found
+
+
+def rebuild(tree: Any, new_leaves: Iterable[Any]) -> Any:
+    """The structure of `tree` around other leaves."""
+    supply = iter(new_leaves)
+    return tree_map(lambda _: next(supply), tree)
