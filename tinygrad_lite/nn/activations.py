@@ -1,0 +1,321 @@
+"""Activation functions. `inplace` is accepted as a hint: the result is always a new tensor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from ..engine.dtypes import DType
+from ..engine.errors import ShapeError
+from ..engine.primitives import KEEP
+from ..engine.tensor import Tensor
+from ..ops import elementwise, reduce
+from ..ops.arguments import Device
+from ..ops.functions import logaddexp, sigmoid, tanh
+from . import init as initial
+from .module import Module, settings
+from .parameter import blank
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`max(x, 0)`."""
+    return elementwise.relu(input)
+
+
+def _below_zero(input: Tensor) -> Tensor:
+    return input.clamp_max(0)  # at 0 the gradient passes here and not through relu, as in PyTorch
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """x above 0, and `negative_slope * x` below."""
+    return input.relu() + _below_zero(input) * negative_slope
+
+
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`leaky_relu` with a learned slope: one in all, or one for each channel (dim 1)."""
+    if weight.numel() != 1 and weight.shape != input.shape[1:2]:
+        raise ShapeError(f"prelu: {weight.numel()} slopes do not fit the channels (dim 1) of shape {input.shape}")
+    slopes = weight.reshape(() if weight.numel() == 1 else (-1, *[1] * (input.ndim - 2)))
+    return input.relu() + _below_zero(input) * slopes
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """x above 0, and `alpha * (exp(x) - 1)` below."""
+    return input.relu() + _below_zero(input).expm1() * alpha
+
+
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """x above 0, and `alpha * (exp(x / alpha) - 1)` below."""
+    return input.relu() + (_below_zero(input) * (1 / alpha)).expm1() * alpha
+
+
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`elu`, scaled so that a standard normal input keeps its mean and variance."""
+    return elu(input, 1.6732632423543772) * 1.0507009873554805
+
+
+def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    """x, clamped. Unlike `clamp`, it has no gradient at the two corners."""
+    if min_val > max_val:
+        raise ValueError(f"hardtanh: min_val {min_val} is above max_val {max_val}")
+    inside = (input > min_val) & (input < max_val)
+    return KEEP(input, inside) + KEEP(input.detach().clamp(min_val, max_val), ~inside)  # type: ignore[no-any-return]
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """x, clamped between 0 and 6."""
+    return hardtanh(input, 0.0, 6.0)
+
+
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """A straight line from 0 at x = -3 to 1 at x = 3."""
+    return relu6(input + 3) / 6
+
+
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x * hardsigmoid(x)`."""
+    return input * hardsigmoid(input)
+
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """x times the chance that a standard normal number is below x. "tanh" approximates that chance."""
+    if approximate == "none":
+        centred = (input * math.sqrt(0.5)).erf()
+    elif approximate == "tanh":
+        centred = ((input + 0.044715 * input**3) * math.sqrt(2 / math.pi)).tanh()
+    else:
+        raise ValueError(f"gelu: approximate must be 'none' or 'tanh', not {approximate!r}")
+    return input * (0.5 + 0.5 * centred)
+
+
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x * sigmoid(x)`."""
+    return input * input.sigmoid()
+
+
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, a smooth ReLU. Where `beta * x` passes the threshold, x itself."""
+    smooth = logaddexp(input, 0) if beta == 1 else logaddexp(input * beta, 0) / beta
+    # From 20 on the two differ by less than 3e-9, and logaddexp cannot overflow.
+    return smooth if threshold >= 20 else input.where(input * beta > threshold, smooth)
+
+
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x * tanh(softplus(x))`."""
+    return input * softplus(input).tanh()
+
+
+def logsigmoid(input: Tensor) -> Tensor:
+    """`log(sigmoid(x))`, exact for very negative x too."""
+    return -softplus(-input)
+
+
+def softsign(input: Tensor) -> Tensor:
+    """`x / (1 + |x|)`."""
+    return input / (1 + input.abs())
+
+
+def tanhshrink(input: Tensor) -> Tensor:
+    """`x - tanh(x)`."""
+    return input - input.tanh()
+
+
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """The first half along `dim`, times the sigmoid of the second half."""
+    if input.size(dim) % 2:
+        raise ShapeError(f"glu halves dim {dim}, which is odd in shape {input.shape}")
+    values, gates = input.chunk(2, dim)
+    return values * gates.sigmoid()
+
+
+def _softmax_dim(name: str, input: Tensor, dim: int | None) -> int:
+    if dim is None and input.ndim > 2:
+        raise TypeError(f"{name} of shape {input.shape} needs dim, along which probabilities add up to 1")
+    return -1 if dim is None else dim
+
+
+def softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
+    """Probabilities from logits along `dim`, which only a vector or a batch of rows may leave out."""
+    return reduce.softmax(input, _softmax_dim("softmax", input, dim), dtype)
+
+
+def log_softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
+    """The log of `softmax`, accurate even for very small probabilities."""
+    return reduce.log_softmax(input, _softmax_dim("log_softmax", input, dim), dtype)
+
+
+def softmin(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
+    """`softmax(-x)`."""
+    return softmax(-input, dim, dtype=dtype)
+
+
+class _Activation(Module):
+    """Calls `_function` with the input and the attributes named in `_options`."""
+
+    _function: ClassVar[Any]
+    _options: ClassVar[tuple[str, ...]] = ()
+    inplace = False
+
+    def __init_subclass__(cls, function: Callable[..., Tensor] | None = None, options: tuple[str, ...] = ()) -> None:
+        super().__init_subclass__()
+        if function is not None:
+            cls._function, cls._options = staticmethod(function), options
+
+    def forward(self, input: Tensor) -> Any:
+        if not self._options:
+            return self._function(input)
+        return self._function(input, *[getattr(self, name) for name in self._options])
+
+    def extra_repr(self) -> str:
+        return settings(self, *self._options, *(["inplace"] if self.inplace else []))
+
+
+class _WithInplace(_Activation):
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = inplace
+
+
+class _WithAlpha(_WithInplace):
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.alpha = alpha
+
+
+class _AlongDim(_Activation):
+    def __init__(self, dim: int | None = None) -> None:
+        super().__init__()
+        self.dim = dim
+
+
+class ReLU(_WithInplace, function=elementwise.relu):
+    """`max(x, 0)`."""
+
+
+class ReLU6(_WithInplace, function=relu6):
+    """x, clamped between 0 and 6."""
+
+
+class SELU(_WithInplace, function=selu):
+    """`functional.selu` as a module."""
+
+
+class SiLU(_WithInplace, function=silu):
+    """`x * sigmoid(x)`."""
+
+
+class Mish(_WithInplace, function=mish):
+    """`x * tanh(softplus(x))`."""
+
+
+class Hardsigmoid(_WithInplace, function=hardsigmoid):
+    """`functional.hardsigmoid` as a module."""
+
+
+class Hardswish(_WithInplace, function=hardswish):
+    """`x * hardsigmoid(x)`."""
+
+
+class Sigmoid(_Activation, function=sigmoid):
+    """`1 / (1 + exp(-x))`."""
+
+
+class LogSigmoid(_Activation, function=logsigmoid):
+    """`log(sigmoid(x))`."""
+
+
+class Tanh(_Activation, function=tanh):
+    """The hyperbolic tangent."""
+
+
+class Softsign(_Activation, function=softsign):
+    """`x / (1 + |x|)`."""
+
+
+class Tanhshrink(_Activation, function=tanhshrink):
+    """`x - tanh(x)`."""
+
+
+class ELU(_WithAlpha, function=elu, options=("alpha",)):
+    """`functional.elu` as a module."""
+
+
+class CELU(_WithAlpha, function=celu, options=("alpha",)):
+    """`functional.celu` as a module."""
+
+
+class Softmax(_AlongDim, function=softmax, options=("dim",)):
+    """Probabilities from logits along `dim`."""
+
+
+class LogSoftmax(_AlongDim, function=log_softmax, options=("dim",)):
+    """Log-probabilities from logits along `dim`."""
+
+
+class Softmin(_AlongDim, function=softmin, options=("dim",)):
+    """`softmax(-x)`."""
+
+
+class GLU(_AlongDim, function=glu, options=("dim",)):
+    """`functional.glu` as a module."""
+
+    def __init__(self, dim: int = -1) -> None:
+        super().__init__(dim)
+
+
+class LeakyReLU(_WithInplace, function=leaky_relu, options=("negative_slope",)):
+    """x above 0, and `negative_slope * x` below."""
+
+    def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.negative_slope = negative_slope
+
+
+class Hardtanh(_WithInplace, function=hardtanh, options=("min_val", "max_val")):
+    """x, clamped."""
+
+    def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.min_val, self.max_val = min_val, max_val
+
+
+class Softplus(_Activation, function=softplus, options=("beta", "threshold")):
+    """`functional.softplus` as a module."""
+
+    def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
+        super().__init__()
+        self.beta, self.threshold = beta, threshold
+
+
+class GELU(_Activation, function=gelu, options=("approximate",)):
+    """`functional.gelu` as a module."""
+
+    def __init__(self, approximate: str = "none") -> None:
+        super().__init__()
+        self.approximate = approximate
+
+    def extra_repr(self) -> str:
+        return f"approximate={self.approximate!r}"
+
+
+class PReLU(Module):
+    """A leaky ReLU that learns its slope: one in all, or one for each channel."""
+
+    def __init__(
+        self, num_parameters: int = 1, init: float = 0.25, device: Device = None, dtype: DType | None = None
+    ) -> None:
+        super().__init__()
+        self.num_parameters, self.init = num_parameters, init
+        self.weight = blank(num_parameters, device=device, dtype=dtype)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Go back to the starting slope."""
+        initial.constant_(self.weight, self.init)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return prelu(input, self.weight)
+
+    def extra_repr(self) -> str:
+        return settings(self, "num_parameters")

@@ -1,0 +1,127 @@
+"""Giving a module other weights: for good (`load_state_dict`) or for one call (`functional_call`)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..engine.dispatch import import_data
+from ..engine.state import no_grad
+from ..engine.tensor import Tensor
+from ..engine.views import View
+from .members import SAVED, Holder, Member, Role, all_members
+from .parameter import Parameter
+
+
+class IncompatibleKeys(NamedTuple):
+    """What `load_state_dict(..., strict=False)` passed over."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+    def __repr__(self) -> str:
+        if not self.missing_keys and not self.unexpected_keys:
+            return "<All keys matched successfully>"
+        return f"IncompatibleKeys(missing_keys={self.missing_keys}, unexpected_keys={self.unexpected_keys})"
+
+
+def _unmatched(members: list[Member], given: Mapping[str, Any]) -> IncompatibleKeys:
+    """A tied tensor is not missing if it is given under any of its names."""
+    names, covered = {m.name for m in members}, {id(m.value) for m in members if m.name in given}
+    return IncompatibleKeys(
+        [m.name for m in members if id(m.value) not in covered], [k for k in given if k not in names]
+    )
+
+
+def _complaints(keys: IncompatibleKeys) -> list[str]:
+    kinds = zip(("Missing", "Unexpected"), keys, strict=True)
+    return [f"{kind} key(s): {', '.join(map(repr, names))}" for kind, names in kinds if names]
+
+
+def _misfit(member: Member, value: Any) -> str | None:
+    if not isinstance(value, Tensor):
+        return f"{member.name!r} is a {type(value).__module__}.{type(value).__name__}, not a tensor or NumPy array"
+    if value.shape != member.value.shape:
+        return f"size mismatch for {member.name!r}: the module has shape {member.value.shape}, not {value.shape}"
+    if value.dtype.kind == "f" and member.value.dtype.kind != "f" and not _same(value.to(member.value.dtype), value):
+        return f"{member.name!r} is {member.value.dtype}, which cannot hold these {value.dtype} values"
+    return None
+
+
+def _same(a: Tensor, b: Tensor) -> bool:
+    return bool(((a == b) | (a.isnan() & b.isnan())).all())
+
+
+def load(module: Holder, state: Mapping[str, Any], strict: bool, assign: bool) -> IncompatibleKeys:
+    """Check everything, and only then write anything."""
+    if not isinstance(state, Mapping):
+        raise TypeError(f"load_state_dict takes a dict, not {type(state).__name__}; load(path) reads a file")
+    everything = list(all_members(module))
+    members = [member for member in everything if member.role in SAVED]
+    keys = _unmatched(members, state)
+    problems = _complaints(keys) if strict else []
+    values: dict[int, tuple[str, Tensor]] = {}  # by the id of the tensor that they go into
+    for member in members:
+        if member.name not in state:
+            continue
+        value = state[member.name]
+        value = import_data(value) if isinstance(value, np.ndarray | np.generic) else value
+        if problem := _misfit(member, value):
+            problems.append(problem)
+            continue
+        # A copy, in case `state` holds the module's own tensors under other names.
+        first_name, first = values.setdefault(id(member.value), (member.name, Tensor(value)))
+        if first_name != member.name and not _same(first, value):
+            problems.append(f"{first_name!r} and {member.name!r} are one tied tensor, but are given different values")
+    if problems:
+        raise RuntimeError(f"load_state_dict left {type(module).__name__} unchanged:\n  " + "\n  ".join(problems))
+    changed = {id(m.value): m.value for m in members if id(m.value) in values}
+    holders = {key: _holding(tensor, values[key][1], assign) for key, tensor in changed.items()}
+    for member in everything:
+        if holders.get(id(member.value), member.value) is not member.value:
+            member.put(holders[id(member.value)])
+    return keys
+
+
+def _holding(tensor: Tensor, value: Tensor, assign: bool) -> Tensor:
+    """`tensor` itself with the new values or, where it may not be written to, a replacement."""
+    if assign and isinstance(tensor, Parameter):
+        return Parameter(value.to(tensor.dtype) if value.dtype.kind != "f" else value, tensor.requires_grad)
+    if assign or isinstance(tensor, View) or tensor._locked:
+        return value if assign else value.to(tensor.dtype)
+    with no_grad():
+        return tensor.copy_(value)
+
+
+@contextmanager
+def substituted(module: Holder, given: Mapping[str, Tensor], tie_weights: bool, strict: bool) -> Iterator[None]:
+    """Inside the block, the given tensors stand in for the parameters and buffers of those names."""
+    tensors = [member for member in all_members(module) if isinstance(member.value, Tensor)]
+    keys = _unmatched([member for member in tensors if member.role is not Role.ALIAS], given)
+    if problems := _complaints(keys if strict else keys._replace(missing_keys=[])):
+        raise RuntimeError(f"functional_call of {type(module).__name__}: " + "; ".join(problems))
+    chosen: dict[int, Member] = {}
+    for member in tensors:
+        if member.name in given:
+            if not isinstance(given[member.name], Tensor):
+                raise TypeError(f"functional_call: {member.name!r} is a {type(given[member.name]).__name__}")
+            first = chosen.setdefault(id(member.value), member)
+            if tie_weights and given[first.name] is not given[member.name]:
+                raise ValueError(
+                    f"functional_call: {first.name!r} and {member.name!r} are one tied tensor, but are given "
+                    "two. Give one of them, or pass tie_weights=False"
+                )
+    swapped = [m for m in tensors if id(m.value) in chosen and (tie_weights or m.name in given or m.role is Role.ALIAS)]
+    roles = [member.owner._roles for member in swapped]
+    try:
+        for member in swapped:
+            member.put(given[member.name if member.name in given else chosen[id(member.value)].name])
+            member.owner._roles = {**member.owner._roles, member.path: member.role}
+        yield
+    finally:
+        for member, before in zip(swapped, roles, strict=True):
+            member.put(member.value)
+            member.owner._roles = before
