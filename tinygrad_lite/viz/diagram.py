@@ -1,0 +1,233 @@
+"""Folded boxes with their titles and arrows, as DOT and as text."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections import Counter
+from typing import Any, NamedTuple
+
+from ..engine.graph import SMALL
+from . import labels
+from .faults import find_fault
+from .figures import as_grid, in_a_line, number, rms
+from .fold import Box, Folder, Loop
+from .labels import FAINT, GREY, INK, RED, cell, font, table
+from .names import Names
+from .picture import Picture
+from .statements import Statements
+from .trace import Group, Role, Trace, Value, held
+
+FONT = "Helvetica,Arial,sans-serif"
+
+
+class Arrow(NamedTuple):
+    tail: Box
+    head: Box
+    carried: bool  # from one repetition to a later one
+
+
+class Diagram:
+    def __init__(self, trace: Trace, depth: int | None = None, every_op: bool = False) -> None:
+        if depth is not None and (not isinstance(depth, int) or depth < 0):
+            raise ValueError(f"depth must be None or a whole number from 0 up, not {depth!r}")
+        self.trace, self.statements = trace, Statements(trace)
+        self.boxes = Folder(self.statements, every_op).fold(depth)
+        self.ids = {box: position for position, box in enumerate(self.boxes)}
+        self.twin_of = {value: twin for box in self.boxes for twin in (box, *box.twins) for value in twin.members}
+        self.box_of = {value: box for box in self.boxes for twin in (box, *box.twins) for value in twin.members}
+        self.arrows, self.exports = self._connect()
+        shown = [value for box in self.boxes for value in self.outputs(box)]
+        self.names = Names(self.statements.heads if every_op else shown, trace.root)
+        if not every_op:
+            self._name_after_first_turn()
+        fault = find_fault(trace)
+        self.fault = None if fault is None else self.box_of[self.statements.head_for(fault.origin.value)]
+        folded = any(box.twins or (box.group and not box.group.library) for box in self.boxes)
+        large = any(value.data.size > 1000 for value in trace.values)
+        self.largest_grid = 4 if large or (folded and len(self.boxes) > 8) else SMALL
+
+    def _connect(self) -> tuple[list[Arrow], set[Value]]:
+        arrows: dict[Arrow, None] = {}
+        exports = {self.trace.root}
+        for value in self.statements.heads:
+            head, user = self.box_of[value], self.twin_of[value]
+            for operand in self.statements.operands(value):
+                tail, maker = self.box_of[operand], self.twin_of[operand]
+                if maker is not user:
+                    exports.add(operand)
+                    arrows[Arrow(tail, head, operand.op is not None and self.ids[tail] >= self.ids[head])] = None
+        return list(arrows), exports
+
+    def _name_after_first_turn(self) -> None:
+        for box in self.boxes:
+            for twin in box.twins:
+                for value, original in zip(reversed(twin.members), reversed(box.members), strict=False):
+                    if value in self.exports and original in self.names:
+                        self.names[value] = self.names[original]
+
+    def outputs(self, box: Box) -> list[Value]:
+        return [value for value in box.members if value in self.exports][-3:] or [box.head]
+
+    def title(self, box: Box) -> str:
+        if box.group is None:
+            return self.statements.line(box.head, self.names)
+        if box.head.op is None:
+            return box.group.title
+        operands = [o for value in box.members for o in self.statements.operands(value) if self.twin_of[o] is not box]
+        given = list(dict.fromkeys(operands))
+        arguments = [self.names[operand] for operand in given[:4]] + ["…"] * (len(given) > 4)
+        return (
+            f"{', '.join(self.names[value] for value in self.outputs(box))} = {box.group.title}({', '.join(arguments)})"
+        )
+
+    def subtitle(self, box: Box) -> str:
+        """What a folded box holds."""
+        if box.group is None or box.group.library or box.head.op is None:
+            return ""
+        count = sum(value.data.size for value in _parameters(box))
+        ops = Counter(value.op.name for value in box.members if value.op)
+        if box.group.module is None:
+            facts = [", ".join([name for name, _ in ops.most_common(4)] + ["…"] * (len(ops) > 4))]
+        else:
+            facts = [box.group.name]
+        return " · ".join(filter(None, [*facts, f"{count:,} parameters" if count else ""]))
+
+    def gradient_sizes(self, box: Box) -> list[float | None]:
+        return [rms([self.outputs(twin)[-1].grad]) for twin in _sample([box, *box.twins])]
+
+    def label(self, box: Box) -> str:
+        value, key = self.outputs(box)[-1], self.ids[box]
+        lines = textwrap.wrap(self.title(box), 52, break_long_words=False, break_on_hyphens=False) or [""]
+        title = '<BR ALIGN="LEFT"/>'.join(font(line, size=12, bold=True) for line in lines)
+        shape = [cell(font(f"  {value.shape}", GREY, 10))] if value.shape else []
+        rows = [[cell(table([[cell(title), *shape]], padding=1), colspan=2)]]
+        if subtitle := self.subtitle(box):
+            rows.append([cell(font(subtitle, GREY, 9), colspan=2)])
+        if box is self.fault:
+            rows.append([cell(font("NaN or inf starts here", RED, 10, bold=True), colspan=2)])
+        if box.group is not None and value.op is None:
+            return table(rows, padding=1)
+        if self.trace.has_numbers:
+            rows.append(labels.row("value", labels.value_block(value.data, self.largest_grid), f"value-{key}"))
+        if value.grad is not None and box.twins:
+            rows.append(labels.row("grad", labels.series_block(self.gradient_sizes(box)), f"grad-{key}"))
+        elif value.grad is not None:
+            rows.append(labels.row("grad", labels.gradient_block(value.grad, self.largest_grid), f"grad-{key}"))
+        sizes = [rms(weight.grad for weight in _parameters(twin)) for twin in _sample([box, *box.twins])]
+        if box.group is not None and sizes[0] is not None:
+            block = labels.strip(f"rms {number(sizes[0])}", labels.heat(sizes[0]))
+            rows.append(labels.row("param grad", labels.series_block(sizes) if box.twins else block, f"weights-{key}"))
+        return table(rows)
+
+    def _direction(self) -> str:
+        """Left to right reads best, until the graph is too long for a page."""
+        ranks = dict.fromkeys(self.boxes, 1)
+        for arrow in sorted(self.arrows, key=lambda arrow: self.ids[arrow.head]):
+            if not arrow.carried:
+                ranks[arrow.head] = max(ranks[arrow.head], ranks[arrow.tail] + 1)
+        scalars = all(box.head.data.size == 1 for box in self.boxes)
+        return "LR" if max(ranks.values()) <= (9 if scalars else 7) else "TB"
+
+    def _legend(self) -> str:
+        roles = [role for role in labels.FILLS if any(_role(box) is role for box in self.boxes)]
+        coloured = [
+            box
+            for box in self.boxes
+            if any(value.grad is not None for value in box.members)
+            and (box.twins or as_grid(box.head.data, self.largest_grid) is None)
+        ]
+        notes = list(self.trace.notes)
+        if any(box.twins for box in coloured):
+            notes.insert(0, "A repeated box shows its first values, and its gradient's size from first to last.")
+        return labels.legend(roles, bool(coloured), notes)
+
+    def dot(self) -> str:
+        import graphviz
+
+        graph = graphviz.Digraph()
+        graph.attr(rankdir=self._direction(), fontname=FONT, nodesep="0.22", ranksep="0.3", pad="0.15", newrank="true")
+        graph.attr("node", shape="box", fontname=FONT, margin="0.07,0.04", height="0.3")
+        graph.attr("edge", color=GREY, arrowsize="0.7", fontname=FONT)
+        self._add_boxes(graph, self.boxes, 0)
+        for tail, head, carried in self.arrows:
+            ends = self.ids[tail], self.ids[head]
+            style: dict[str, str] = {"id": "arrow-{}-{}".format(*ends)}
+            if carried:
+                style |= {"style": "dashed", "constraint": "false", "color": labels.VALUE_INK}
+            elif tail.head.op is not None:
+                style["weight"] = "4"  # keeps the main path straight
+            graph.edge(*[f"n{end}" for end in ends], **style)
+        graph.attr(label=f"<{self._legend()}>")
+        return str(graph.source)
+
+    def _add_boxes(self, graph: Any, boxes: list[Box], level: int) -> None:
+        frames: dict[Group, list[Box]] = {}
+        for box in boxes:
+            if len(box.path) > level:
+                frames.setdefault(box.path[level], []).append(box)
+            else:
+                self._add_box(graph, box)
+        for group, inside in frames.items():
+            whole_model = group.module is not None and not group.name and level == 0 and 2 * len(inside) > len(boxes)
+            if not (isinstance(group, Loop) or group.kernel) and (whole_model or len(inside) == 1):
+                self._add_boxes(graph, inside, level + 1)
+                continue
+            with graph.subgraph(name=f"cluster_{self.ids[inside[0]]}_{level}") as frame:
+                frame.attr(labeljust="l", margin="8", **_frame_style(group))
+                self._add_boxes(frame, inside, level + 1)
+
+    def _add_box(self, graph: Any, box: Box) -> None:
+        role = _role(box)
+        style = {"style": labels.STYLES.get(role, "filled,rounded"), "color": labels.BORDERS[role]}
+        if box is self.fault:
+            style |= {"color": RED, "penwidth": "2.5"}
+        key = self.ids[box]
+        graph.node(f"n{key}", f"<{self.label(box)}>", id=f"box-{key}", fillcolor=labels.FILLS[role], **style)
+
+    def text(self) -> str:
+        rows = [("", "shape", "value", "grad")]
+        loops: list[Group] = []
+        first_use = {arrow.tail: self.ids[arrow.head] for arrow in reversed(self.arrows) if not arrow.tail.head.op}
+        for box in sorted(self.boxes, key=lambda box: first_use.get(box, self.ids[box])):
+            frames = [group for group in box.path if isinstance(group, Loop) or group.kernel]
+            rows += [("  " * i + group.title + ":", "", "", "") for i, group in enumerate(frames) if group not in loops]
+            loops, value = loops + frames, self.outputs(box)[-1]
+            grad = "" if value.grad is None else in_a_line(value.grad, gradient=True)
+            if box.twins and (sizes := self.gradient_sizes(box))[0] is not None and sizes[-1] is not None:
+                grad = f"rms {number(sizes[0])} first, {number(sizes[-1])} last"
+            title = "  " * len(frames) + self.title(box) + ("  <- NaN or inf starts here" if box is self.fault else "")
+            numbers = in_a_line(value.data) if self.trace.has_numbers else ""
+            rows.append((title, str(value.shape), numbers, grad))
+        columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+        padded = [[text.ljust(min(max(map(len, column)), 56)) for text in column] for column in columns]
+        return "\n".join(["  ".join(row).rstrip() for row in zip(*padded, strict=True)] + self.trace.notes)
+
+    def picture(self) -> Picture:
+        return Picture(self.dot(), self.text(), len(self.boxes))
+
+
+def _role(box: Box) -> Role:
+    return box.head.role
+
+
+def _parameters(box: Box) -> list[Value]:
+    return [value for value in box.members if value.role is Role.PARAMETER]
+
+
+def _sample(twins: list[Box]) -> list[Box]:
+    """Enough of the repetitions to show a trend, with the first and the last."""
+    return [*twins[: -1 : math.ceil(len(twins) / 100)], twins[-1]]
+
+
+def _frame_style(group: Group) -> dict[str, str]:
+    if isinstance(group, Loop):
+        caption = font(group.title, labels.VALUE_INK, 16, bold=True)
+        return {"label": f"<{caption}>", "style": "rounded,dashed", "color": labels.VALUE_INK, "bgcolor": "#f6f9fe"}
+    caption = font(f"{group.name}: {group.title}" if group.name else group.title, INK if group.kernel else GREY, 10)
+    return {
+        "label": f"<{caption}>",
+        "style": "rounded",
+        "color": FAINT if group.kernel else "#d5d9e0",
+        "bgcolor": "#fafafb",
+    }

@@ -1,0 +1,20 @@
+"""`draw`: a computation as a picture."""
+
+from __future__ import annotations
+
+from ..nn import Module
+from .diagram import Diagram
+from .picture import Picture
+from .recorder import Subject, trace_of
+
+
+def draw(tensor: Subject, *, model: Module | None = None, depth: int | None = None) -> Picture:
+    """Draw the graph behind a tensor, or that of a function with no arguments that returns the loss.
+
+    A tensor shows what its graph still holds. A function is run, forward and backward, with everything
+    recorded, and all that it changed is put back. A compiled function shows its program and its kernels.
+
+    A large graph is folded to about 30 boxes. `depth` opens that many levels of modules; one level more
+    than the model has unrolls the repeats, and another opens library functions such as `cross_entropy`.
+    """
+    return Diagram(trace_of(tensor, model), depth).picture()
