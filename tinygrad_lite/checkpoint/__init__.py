@@ -1,0 +1,9 @@
+"""`save` and `load`: nested containers of tensors and plain values in one safetensors file. Nothing is pickled.
+
+docs/checkpoints.md describes the format. Every later version must read what this one writes.
+"""
+
+from .container import CheckpointError
+from .files import load, save
+
+__all__ = ["CheckpointError", "load", "save"]

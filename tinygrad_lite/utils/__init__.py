@@ -1,0 +1,5 @@
+"""Utilities: `data` loads batches."""
+
+from . import data
+
+__all__ = ["data"]

@@ -1,0 +1,109 @@
+"""From samples to batches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from ...engine.dtypes import float64
+from ...engine.errors import ShapeError
+from ...engine.tensor import Tensor
+from ...ops.create import as_tensor, tensor
+from ...ops.random import Generator
+from ...ops.shape import stack
+from ...tree import tree_map
+from .dataset import IterableDataset, Subset, TensorDataset
+from .sampler import BatchSampler, RandomSampler, SequentialSampler
+
+T = TypeVar("T", covariant=True)
+
+
+def default_collate(batch: Sequence[Any]) -> Any:
+    """Stack a list of samples. Tuples, lists and dicts are stacked field by field, and text stays a list."""
+    first = batch[0]
+    if isinstance(first, str | bytes):
+        return list(batch)
+    if isinstance(first, Tensor | np.ndarray):
+        if len(shapes := {np.shape(sample) for sample in batch}) > 1:
+            raise ShapeError(f"samples of the shapes {sorted(shapes)[:3]} cannot be stacked; pad them in a collate_fn")
+        return stack([as_tensor(sample) for sample in batch])
+    if isinstance(first, np.generic | int | float):
+        return tensor(batch, dtype=float64 if any(type(number) is float for number in batch) else None)
+    if not isinstance(first, Mapping | Sequence):
+        raise TypeError(f"a batch is made of tensors, arrays, numbers and text, not {type(first).__name__}")
+    if any(len(sample) != len(first) for sample in batch):
+        raise ShapeError("the samples of a batch differ in length; pad them in a collate_fn")
+    if isinstance(first, Mapping):
+        return {key: default_collate([sample[key] for sample in batch]) for key in first}
+    fields = [default_collate(field) for field in zip(*batch, strict=True)]
+    return type(first)(*fields) if hasattr(first, "_fields") else fields
+
+
+def _take(dataset: Any, indices: Sequence[Any]) -> Any:
+    """A whole batch. Rows of tensors come from one indexing call each, unless a subclass has its own way."""
+    getitem = type(dataset).__getitem__
+    if getitem is Subset.__getitem__:
+        return _take(dataset.dataset, [dataset.indices[index] for index in indices])
+    if getitem is TensorDataset.__getitem__:
+        return list(dataset[tensor(indices)])
+    if isinstance(dataset, Tensor):
+        return dataset[tensor(indices)]
+    return default_collate([dataset[index] for index in indices])
+
+
+class DataLoader(Generic[T]):
+    """Iterates over a dataset in batches, in this process: the arguments about workers change nothing."""
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Sequence[Any]] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        *,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        generator: Generator | None = None,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+    ) -> None:
+        self.streams = isinstance(dataset, IterableDataset)
+        if bool(shuffle) + (sampler is not None) + (batch_sampler is not None) + self.streams > 1:
+            raise ValueError("shuffle, sampler, batch_sampler and an IterableDataset each fix the order; give one")
+        if (batch_sampler is not None and batch_size != 1) or (drop_last and (batch_sampler or batch_size is None)):
+            raise ValueError("batch_size and drop_last apply only when the loader cuts the batches itself")
+        if self.streams:
+            sampler = dataset  # it yields samples, where a sampler yields their indices
+        elif sampler is None:
+            sampler = RandomSampler(dataset, generator=generator) if shuffle else SequentialSampler(dataset)
+        if batch_sampler is None and batch_size is not None:
+            batch_sampler = BatchSampler(sampler, batch_size, drop_last)
+        self.dataset, self.batch_size, self.drop_last = dataset, batch_size, drop_last
+        self.collate_fn, self.num_workers = collate_fn, num_workers
+        self.sampler: Any = sampler
+        self.batch_sampler: Any = batch_sampler
+
+    def __iter__(self) -> Iterator[Any]:
+        if self.batch_sampler is None:
+            return map(self.collate_fn or _unbatched, self._samples(self.sampler))
+        if self.collate_fn is None and not self.streams:
+            return (_take(self.dataset, indices) for indices in self.batch_sampler)
+        collate = self.collate_fn or default_collate
+        return (collate(list(self._samples(batch))) for batch in self.batch_sampler)
+
+    def _samples(self, chosen: Iterable[Any]) -> Iterable[Any]:
+        return chosen if self.streams else (self.dataset[index] for index in chosen)
+
+    def __len__(self) -> int:
+        return len(self.sampler if self.batch_sampler is None else self.batch_sampler)
+
+
+def _unbatched(sample: Any) -> Any:
+    return tree_map(lambda field: tensor(field) if isinstance(field, np.ndarray | np.number) else field, sample)
