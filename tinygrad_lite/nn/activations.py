@@ -1,4 +1,4 @@
-"""Activation functions. `inplace` is accepted as a hint: the result is always a new tensor."""
+"""Activation functions. A function's `inplace` stores the result in the input; a module's is only a hint."""
 
 from __future__ import annotations
 
@@ -18,9 +18,13 @@ from .module import Module, settings
 from .parameter import blank
 
 
+def stored(result: Tensor, input: Tensor, inplace: bool) -> Tensor:
+    return input.copy_(result) if inplace and result is not input else result
+
+
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """`max(x, 0)`."""
-    return elementwise.relu(input)
+    return stored(elementwise.relu(input), input, inplace)
 
 
 def _below_zero(input: Tensor) -> Tensor:
@@ -29,7 +33,7 @@ def _below_zero(input: Tensor) -> Tensor:
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """x above 0, and `negative_slope * x` below."""
-    return input.relu() + _below_zero(input) * negative_slope
+    return stored(input.relu() + _below_zero(input) * negative_slope, input, inplace)
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
@@ -42,17 +46,17 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """x above 0, and `alpha * (exp(x) - 1)` below."""
-    return input.relu() + _below_zero(input).expm1() * alpha
+    return stored(input.relu() + _below_zero(input).expm1() * alpha, input, inplace)
 
 
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """x above 0, and `alpha * (exp(x / alpha) - 1)` below."""
-    return input.relu() + (_below_zero(input) * (1 / alpha)).expm1() * alpha
+    return stored(input.relu() + (_below_zero(input) * (1 / alpha)).expm1() * alpha, input, inplace)
 
 
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`elu`, scaled so that a standard normal input keeps its mean and variance."""
-    return elu(input, 1.6732632423543772) * 1.0507009873554805
+    return stored(elu(input, 1.6732632423543772) * 1.0507009873554805, input, inplace)
 
 
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
@@ -60,22 +64,22 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
     if min_val > max_val:
         raise ValueError(f"hardtanh: min_val {min_val} is above max_val {max_val}")
     inside = (input > min_val) & (input < max_val)
-    return KEEP(input, inside) + KEEP(input.detach().clamp(min_val, max_val), ~inside)  # type: ignore[no-any-return]
+    return stored(KEEP(input, inside) + KEEP(input.detach().clamp(min_val, max_val), ~inside), input, inplace)
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """x, clamped between 0 and 6."""
-    return hardtanh(input, 0.0, 6.0)
+    return stored(hardtanh(input, 0.0, 6.0), input, inplace)
 
 
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """A straight line from 0 at x = -3 to 1 at x = 3."""
-    return relu6(input + 3) / 6
+    return stored(relu6(input + 3) / 6, input, inplace)
 
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * hardsigmoid(x)`."""
-    return input * hardsigmoid(input)
+    return stored(input * hardsigmoid(input), input, inplace)
 
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
@@ -91,7 +95,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * sigmoid(x)`."""
-    return input * input.sigmoid()
+    return stored(input * input.sigmoid(), input, inplace)
 
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
@@ -103,7 +107,7 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * tanh(softplus(x))`."""
-    return input * softplus(input).tanh()
+    return stored(input * softplus(input).tanh(), input, inplace)
 
 
 def logsigmoid(input: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from ..engine.state import local
 from ..engine.tensor import Tensor
 from ..ops.arguments import axis_of, need_float
 from ..ops.random import rand, randn
+from .activations import stored
 from .module import Module, settings
 
 MASKS = ("bernoulli", "exact", "gaussian")
@@ -93,7 +94,7 @@ def dropout(
     "train" divides by the share kept in training, and "eval" multiplies by it in evaluation.
     Without `training`, it follows the module whose `forward` is running, and is active outside one.
     """
-    return _drop(input, input.shape, p, training, mask, scale, dim)
+    return stored(_drop(input, input.shape, p, training, mask, scale, dim), input, inplace)
 
 
 def dropout1d(
@@ -108,7 +109,7 @@ def dropout1d(
     """`dropout` of whole channels of (batch, channels, length) or (channels, length)."""
     if input.ndim not in (2, 3):
         raise ShapeError(f"dropout1d takes (batch, channels, length) or (channels, length), not shape {input.shape}")
-    return _drop(input, (*input.shape[:-1], 1), p, training, mask, scale, -2)
+    return stored(_drop(input, (*input.shape[:-1], 1), p, training, mask, scale, -2), input, inplace)
 
 
 def dropout2d(
@@ -121,7 +122,8 @@ def dropout2d(
     scale: str = "train",
 ) -> Tensor:
     """`dropout` of whole channels of images. As in PyTorch, the first two dimensions are batch and channel."""
-    return _drop(input, input.shape[:2] + (1,) * (input.ndim - 2), p, training, mask, scale, min(input.ndim - 1, 1))
+    channels = input.shape[:2] + (1,) * (input.ndim - 2)
+    return stored(_drop(input, channels, p, training, mask, scale, min(input.ndim - 1, 1)), input, inplace)
 
 
 class _Dropout(Module):

@@ -29,8 +29,12 @@ from .activations import (
     softsign,
     tanhshrink,
 )
+from .attention import scaled_dot_product_attention
 from .classification import cross_entropy, nll_loss, one_hot
+from .convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d, unfold
+from .distances import cosine_similarity, normalize, pairwise_distance
 from .dropout import dropout, dropout1d, dropout2d
+from .embedding import embedding
 from .losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -40,3 +44,19 @@ from .losses import (
     mse_loss,
     smooth_l1_loss,
 )
+from .normalization import batch_norm, group_norm, layer_norm, rms_norm
+from .pooling import (
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    adaptive_max_pool3d,
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
+)
+from .resizing import interpolate
