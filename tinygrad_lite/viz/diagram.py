@@ -41,6 +41,7 @@ class Diagram:
         self.names = Names(self.statements.heads if every_op else shown, trace.root)
         if not every_op:
             self._name_after_first_turn()
+        self.framed = self._framed()
         fault = find_fault(trace)
         self.fault = None if fault is None else self.box_of[self.statements.head_for(fault.origin.value)]
         folded = any(box.twins or (box.group and not box.group.library) for box in self.boxes)
@@ -58,6 +59,16 @@ class Diagram:
                     exports.add(operand)
                     arrows[Arrow(tail, head, operand.op is not None and self.ids[tail] >= self.ids[head])] = None
         return list(arrows), exports
+
+    def _framed(self) -> set[Group]:
+        """The groups that get a frame. A layer of one op says its name in its box, and the whole model needs none."""
+        ops = [box for box in self.boxes if box.head.op is not None]
+        sizes = Counter(group for box in ops for group in box.path)
+        return {
+            group
+            for group, size in sizes.items()
+            if isinstance(group, Loop) or group.kernel or (size > 1 and (group.name or group.module is None))
+        }
 
     def _name_after_first_turn(self) -> None:
         for box in self.boxes:
@@ -83,8 +94,11 @@ class Diagram:
 
     def subtitle(self, box: Box) -> str:
         """What a folded box holds."""
-        if box.group is None or box.group.library or box.head.op is None:
+        if box.head.op is None:
             return ""
+        if box.group is None or box.group.library:
+            layers = [group for group in box.path if group.name and group not in self.framed]
+            return _caption(layers[-1]) if layers else ""
         count = sum(value.data.size for value in _parameters(box))
         ops = Counter(value.op.name for value in box.members if value.op)
         if box.group.module is None:
@@ -99,13 +113,13 @@ class Diagram:
     def label(self, box: Box) -> str:
         value, key = self.outputs(box)[-1], self.ids[box]
         lines = textwrap.wrap(self.title(box), 52, break_long_words=False, break_on_hyphens=False) or [""]
-        title = '<BR ALIGN="LEFT"/>'.join(font(line, size=12, bold=True) for line in lines)
-        shape = [cell(font(f"  {value.shape}", GREY, 10))] if value.shape else []
-        rows = [[cell(table([[cell(title), *shape]], padding=1), colspan=2)]]
+        title = "<BR/>".join(font(line, size=12, bold=True) for line in lines)
+        shape = font(f"  {value.shape}", GREY, 10) if value.shape else ""
+        rows = [[cell(title + shape, colspan=labels.COLUMNS, cellpadding=2)]]
         if subtitle := self.subtitle(box):
-            rows.append([cell(font(subtitle, GREY, 9), colspan=2)])
+            rows.append([cell(font(subtitle, GREY, 9), colspan=labels.COLUMNS)])
         if box is self.fault:
-            rows.append([cell(font("NaN or inf starts here", RED, 10, bold=True), colspan=2)])
+            rows.append([cell(font("NaN or inf starts here", RED, 10, bold=True), colspan=labels.COLUMNS)])
         if box.group is not None and value.op is None:
             return table(rows, padding=1)
         if self.trace.has_numbers:
@@ -169,8 +183,7 @@ class Diagram:
             else:
                 self._add_box(graph, box)
         for group, inside in frames.items():
-            whole_model = group.module is not None and not group.name and level == 0 and 2 * len(inside) > len(boxes)
-            if not (isinstance(group, Loop) or group.kernel) and (whole_model or len(inside) == 1):
+            if group not in self.framed:
                 self._add_boxes(graph, inside, level + 1)
                 continue
             with graph.subgraph(name=f"cluster_{self.ids[inside[0]]}_{level}") as frame:
@@ -220,11 +233,15 @@ def _sample(twins: list[Box]) -> list[Box]:
     return [*twins[: -1 : math.ceil(len(twins) / 100)], twins[-1]]
 
 
+def _caption(group: Group) -> str:
+    return f"{group.name}: {group.title}" if group.name else group.title
+
+
 def _frame_style(group: Group) -> dict[str, str]:
     if isinstance(group, Loop):
         caption = font(group.title, labels.VALUE_INK, 16, bold=True)
         return {"label": f"<{caption}>", "style": "rounded,dashed", "color": labels.VALUE_INK, "bgcolor": "#f6f9fe"}
-    caption = font(f"{group.name}: {group.title}" if group.name else group.title, INK if group.kernel else GREY, 10)
+    caption = font(_caption(group), INK if group.kernel else GREY, 10)
     return {
         "label": f"<{caption}>",
         "style": "rounded",

@@ -29,11 +29,15 @@ def _operator(op: Op, reflected: bool = False) -> Callable[..., Symbol]:
 class Symbol(Operand):
     """A formula, and the shape and dtype of what it stands for."""
 
-    __slots__ = ("binding", "dtype", "shape", "text")
+    __slots__ = ("binding", "dtype", "reads", "shape", "text")
     __array_ufunc__ = None  # so that `array * symbol` comes here
 
-    def __init__(self, text: str, shape: Shape, dtype: DType, binding: int = ATOM) -> None:
+    def __init__(self, text: str, shape: Shape, dtype: DType, binding: int = ATOM, reads: tuple[Any, ...] = ()) -> None:
         self.text, self.shape, self.dtype, self.binding = text, shape, dtype, binding
+        self.reads = reads  # the values that the text names
+
+    def reshaped(self, shape: Shape) -> Symbol:
+        return Symbol(self.text, shape, self.dtype, self.binding, self.reads)
 
     @property
     def ndim(self) -> int:
@@ -86,6 +90,8 @@ def _shape_of(op: Op, operands: Sequence[Symbol], options: Options) -> Shape:
         return np.broadcast_shapes(*shapes)
     if op is MATMUL:
         return (*np.broadcast_shapes(shapes[0][:-2], shapes[1][:-2]), shapes[0][-2], shapes[1][-1])
+    if op is RESHAPE or op is EXPAND:
+        return tuple(options["shape"])
     if op.update is not None:
         return shapes[0]
     # Ask the forward. Zeros are valid indices, and an identity matrix can be inverted.
@@ -114,7 +120,7 @@ def is_bookkeeping(op: Op | None, before: Shape, after: Shape) -> bool:
 
 def written(op: Op, operands: Sequence[Symbol], options: Options, shape: Shape, dtype: DType) -> Symbol:
     text, binding = _write(op, operands, options, shape)
-    return Symbol(text, shape, dtype, binding)
+    return Symbol(text, shape, dtype, binding, tuple([value for operand in operands for value in operand.reads]))
 
 
 def _write(op: Op, operands: Sequence[Symbol], options: Options, shape: Shape) -> tuple[str, int]:
@@ -131,8 +137,7 @@ def _write(op: Op, operands: Sequence[Symbol], options: Options, shape: Shape) -
     if op is SLICE or op is TAKE:
         return f"{first.bound(ATOM)}[{_key(options['key']) if op is SLICE else ', '.join(texts[1:])}]", ATOM
     if op is LINEAR:
-        product = first @ operands[1].mT if first.ndim > 1 else applied(RESHAPE, [first], {"shape": (1, *first.shape)})
-        product = product if first.ndim > 1 else product @ operands[1].mT
+        product = first.reshaped((1, first.shape[-1])) @ operands[1].mT
         total = product + operands[2] if len(operands) > 2 else product
         return total.text, total.binding
     if op.formula is not None:

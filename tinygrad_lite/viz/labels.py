@@ -22,6 +22,7 @@ VALUE_INK, GRAD_INK = "#2563a8", "#a35a00"
 FILLS = {Role.INPUT: "#dcf3ea", Role.PARAMETER: "#ebe4fa", Role.MASK: "#e5e7eb", Role.RESULT: "#ffffff"}
 BORDERS = {Role.INPUT: "#2f8f6f", Role.PARAMETER: "#7a5cc0", Role.MASK: "#4b5563", Role.RESULT: "#8b93a1"}
 STYLES = {Role.INPUT: "filled", Role.PARAMETER: "filled,bold,rounded", Role.MASK: "filled,dashed"}
+COLUMNS = 8  # spare width is shared among the columns, so the captions get one and the numbers the rest
 FAINTEST, STRONGEST = -8, 0  # the powers of ten at the two ends of the gradient's colour scale
 
 
@@ -63,18 +64,27 @@ def heat(size: float | None) -> str:
     return tint("#fb9a1e", 0.03 + 0.97 * min(max(share, 0), 1) ** 1.5)
 
 
-def _grid(grid: Array, colour: str) -> str:
-    sizes = np.abs(grid.astype(float))
-    peak = sizes[np.isfinite(sizes)].max(initial=0)
+def coloured(grid: Array, colour: str) -> list[list[tuple[str, str]]]:
+    """The text and the background of each cell: stronger for larger numbers, and grey for an exact zero."""
+    finite = np.abs(grid[np.isfinite(grid)].astype(float))
+    peak = finite.max(initial=0)
+    aligned = grid.size > 1 and 0.2 <= peak < 100 and bool((finite % 1).any())  # then two decimals suit all
 
-    def one(x: float) -> str:
+    def one(x: float) -> tuple[str, str]:
         if x == 0 or not math.isfinite(x):
-            text = font("0", FAINT) if x == 0 else font(number(x), bold=True)
-            return cell(text, bgcolor=ZERO, align="RIGHT", width=30)
-        strength = 0.5 if grid.size == 1 else 0.2 + 0.8 * abs(x) / peak
-        return cell(font(number(x)), bgcolor=tint(colour, strength), align="RIGHT", width=30)
+            return number(x), ZERO
+        text = f"{x:.2f}" if aligned and abs(x) >= 0.005 else number(x)
+        return text, tint(colour, 0.5 if grid.size == 1 else 0.2 + 0.8 * abs(x) / peak)
 
-    return table([map(one, row) for row in grid.tolist()], spacing=1, padding=2)
+    return [[one(x) for x in row] for row in grid.tolist()]
+
+
+def _grid(grid: Array, colour: str) -> str:
+    def one(text: str, background: str) -> str:
+        content = font(text, FAINT if text == "0" else INK, bold=text.endswith(("NaN", "inf")))
+        return cell(content, bgcolor=background, align="RIGHT" if grid.size > 1 else "CENTER", width=32)
+
+    return table([[one(*entry) for entry in row] for row in coloured(grid, colour)], spacing=1, padding=2)
 
 
 def strip(text: str, colour: str, ink: str = INK) -> str:
@@ -104,7 +114,10 @@ def series_block(sizes: list[float | None]) -> str:
 def row(caption: str, block: str, anchor: str) -> list[str]:
     """A captioned row of a box. A page finds it by its anchor."""
     colour = VALUE_INK if caption == "value" else GRAD_INK
-    return [cell(font(caption + " ", colour, 9), align="RIGHT"), cell(block, id=anchor, tooltip=caption)]
+    return [
+        cell(font(caption + " ", colour, 9), align="RIGHT"),
+        cell(block, colspan=COLUMNS - 1, id=anchor, tooltip=caption),
+    ]
 
 
 def legend(roles: Iterable[Role], scale: bool, notes: list[str]) -> str:

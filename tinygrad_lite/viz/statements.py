@@ -31,7 +31,7 @@ class Statements:
                 behind = 1 + max([self.inlined.get(operand, 0) for operand in value.inputs], default=0)
                 # In `y = matmul(W, x)` with a vector x, the product is unnamed and a reshape of it is y.
                 tail = _is_minor(user) and not is_transpose(user.op, user.options) and self._stays(user)
-                if behind <= LONGEST_INLINE and (tail or (_is_minor(value) and not self._is_tail(value))):
+                if behind <= LONGEST_INLINE and (tail or (_is_minor(value) and not self._ends_call(value))):
                     self.inlined[value] = behind
                     continue
             self.heads.append(value)
@@ -39,11 +39,15 @@ class Statements:
     def _stays(self, value: Value) -> bool:
         """Whether a minor op gets a line: it has a name, or several users, or ends a library call."""
         users = self.users[value]
-        return bool(value.name) or len(users) != 1 or self._is_tail(value)
+        return bool(value.name) or len(users) != 1 or self._ends_call(value)
 
-    def _is_tail(self, value: Value) -> bool:
+    def _ends_call(self, value: Value) -> bool:
         source, user = value.inputs[0], self.users[value][0][0]
         return source.op is not None and bool(value.path) and source.path == value.path != user.path
+
+    def is_tail(self, value: Value) -> bool:
+        """Whether this is bookkeeping on an op that is written on the same line."""
+        return _is_minor(value) and not is_transpose(value.op, value.options) and value.inputs[0] in self.inlined
 
     def head_for(self, value: Value) -> Value:
         """The value on whose line this one is written."""
@@ -65,7 +69,7 @@ class Statements:
             return literal(value.data)
         if value in self.inlined:
             return self.expression(value, names)
-        return Symbol(names[value], value.shape, value.data.dtype)
+        return Symbol(names[value], value.shape, value.data.dtype, reads=(value,))
 
     def expression(self, value: Value, names: Names) -> Symbol:
         assert value.op is not None

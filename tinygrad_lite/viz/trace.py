@@ -172,6 +172,14 @@ class Trace:
         root.role = Role.INPUT if root.role is Role.NUMBER else root.role
         self.values = [value for value in self.everything if value in wanted]
 
+    def reached(self) -> set[Value]:
+        """The values that a gradient arrives at. One behind a .detach() is in the trace, but gets none."""
+        reached = {self.root}
+        for value in reversed(self.values):
+            if value in reached:
+                reached.update(value.inputs[position] for position in value.differentiable())
+        return reached
+
     def walk_back(self, hooks: bool, parts: bool) -> bool:
         """Run the engine's backward pass on a copy of the graph, if the graph still has what that needs."""
         copies: dict[Node | None, Node] = {}

@@ -1,0 +1,133 @@
+"""`tinygrad-lite explain`: the backward pass of a typed expression.
+
+The expression is parsed into a syntax tree, and only arithmetic and the functions below are run.
+"""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import math
+import operator
+import sys
+import unicodedata
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ..engine.dtypes import float64
+from ..engine.tensor import Tensor
+from ..ops import create, elementwise, functions, reduce
+from .picture import RendererMissing
+
+OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.Pow: operator.pow,
+    ast.MatMult: operator.matmul,
+    ast.USub: operator.neg,
+    ast.UAdd: lambda x: x,
+}
+CALCULUS = "exp log log2 log10 sqrt sin cos tan asin acos atan sinh cosh tanh sigmoid erf"
+FUNCTIONS: dict[str, tuple[Callable[..., Tensor], int]] = {  # each with its number of arguments
+    **{name: (getattr(functions, name), 1) for name in CALCULUS.split()},
+    "relu": (elementwise.relu, 1),
+    "abs": (elementwise.abs, 1),
+    "sum": (reduce.sum, 1),
+    "mean": (reduce.mean, 1),
+    "softmax": (lambda x: reduce.softmax(x, -1), 1),
+    "log_softmax": (lambda x: reduce.log_softmax(x, -1), 1),
+    "max": (elementwise.maximum, 2),
+    "min": (elementwise.minimum, 2),
+}
+CONSTANTS = {"pi": math.pi, "e": math.e}
+LONGEST = 2000
+
+
+def _parse(text: str) -> ast.expr:
+    if len(text) > LONGEST:
+        raise ValueError(f"the expression has {len(text):,} characters, and the limit is {LONGEST:,}")
+    try:
+        return ast.parse(text.strip().replace("^", "**"), mode="eval").body
+    except (SyntaxError, MemoryError) as error:
+        raise ValueError(f"cannot read {text!r}: {getattr(error, 'msg', 'too deep')}. Write products as 2*x") from None
+
+
+def _tensor(numbers: Any) -> Tensor:
+    return numbers if isinstance(numbers, Tensor) else create.tensor(numbers, dtype=float64)
+
+
+def _evaluate(node: ast.expr, variables: dict[str, Tensor]) -> Any:
+    match node:
+        case ast.Constant(value=int() | float() as number):
+            return float(number)
+        case ast.Name(id=name) if name in variables or name in CONSTANTS:
+            return variables.get(name, CONSTANTS.get(name))
+        case ast.Name(id=name):
+            raise ValueError(f"{name} has no value; add one, as in {name}=2")
+        case ast.UnaryOp(op=op, operand=operand) if type(op) in OPERATORS:
+            return OPERATORS[type(op)](_evaluate(operand, variables))
+        case ast.BinOp(left=left, op=op, right=right) if type(op) in OPERATORS:
+            a, b = _evaluate(left, variables), _evaluate(right, variables)
+            return OPERATORS[type(op)](a if isinstance(b, Tensor) else _tensor(a), b)
+        case ast.Attribute(value=matrix, attr="T"):
+            return _tensor(_evaluate(matrix, variables)).T
+        case ast.Call(func=ast.Name(id=name), args=args, keywords=[]):
+            if name not in FUNCTIONS:
+                raise ValueError(f"unknown function {name}; there are {', '.join(sorted(FUNCTIONS))}")
+            function, count = FUNCTIONS[name]
+            if len(args) != count:
+                raise ValueError(f"{name} takes {count} argument{'s' * (count > 1)}, not {len(args)}")
+            return function(*[_tensor(_evaluate(arg, variables)) for arg in args])
+    raise ValueError(f"cannot use {ast.unparse(node)}: only numbers, names, + - * / ** @, .T and functions are allowed")
+
+
+def _variables(assignments: list[str]) -> dict[str, Tensor]:
+    variables = {}
+    for assignment in assignments:
+        name, _, text = assignment.partition("=")
+        name = unicodedata.normalize("NFKC", name.strip())  # as the parser does
+        if name in variables:
+            raise ValueError(f"{name} is given twice")
+        try:
+            variables[name] = _tensor(ast.literal_eval(text.strip())).requires_grad_()
+        except (ValueError, SyntaxError, TypeError, OverflowError):
+            name = ""
+        if not name.isidentifier():
+            raise ValueError(f"cannot read {assignment!r}; write x=2, x=[1,2] or W=[[1,2],[3,4]]")
+    return variables
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("expression", help='such as "tanh(w*x + b)"; put -- before one that starts with a minus')
+    parser.add_argument("values", nargs="*", metavar="NAME=VALUE", help="such as w=2 or x=[1,2]")
+    parser.add_argument("--out", type=Path, help="also save the page (.html) or the picture (.svg, .png, .pdf, .dot)")
+
+
+def run(args: argparse.Namespace) -> int:
+    """Print the steps, and save them if asked. Returns the exit status."""
+    from .names import name_everything
+    from .stepping import Steps
+    from .trace import read_graph
+
+    try:
+        variables = _variables(args.values)
+        result = _evaluate(_parse(args.expression), variables)
+        if not getattr(result, "requires_grad", False):
+            raise ValueError("the expression has no variable to differentiate by; try: explain 'x**2' x=3")
+        trace = read_graph(result)
+        name_everything(trace, [variables, {} if "L" in variables or result.shape else {"L": result}], None)
+        trace.walk_back(hooks=False, parts=True)
+        steps = Steps(trace)
+        print(steps)
+        if args.out is not None:
+            try:
+                print(f"\nSaved {steps.save(args.out)}")
+            except RendererMissing as error:
+                print(f"\nSaved {steps.save(args.out.with_suffix('.dot'))} instead, because {error}")
+    except (ValueError, RuntimeError, OverflowError, OSError) as error:
+        print(f"tinygrad-lite explain: {error}", file=sys.stderr)
+        return 2
+    return 0
