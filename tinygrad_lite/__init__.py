@@ -3,7 +3,6 @@
 # ruff: noqa: F401
 # mypy: implicit-reexport
 
-import builtins
 import importlib
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
@@ -31,7 +30,27 @@ from .engine.views import detach
 from .func import vmap
 from .ops import methods as _methods
 from .ops.arguments import device
+from .ops.compositions import (
+    addmm,
+    argwhere,
+    bincount,
+    cdist,
+    diff,
+    hstack,
+    masked_select,
+    median,
+    nanmean,
+    nansum,
+    ravel,
+    std_mean,
+    take_along_dim,
+    tensordot,
+    unique,
+    var_mean,
+    vstack,
+)
 from .ops.convert import is_floating_point, is_tensor, numel
+from .ops.convert import tensor_class as _tensor_class
 from .ops.create import (
     arange,
     as_tensor,
@@ -43,6 +62,7 @@ from .ops.create import (
     full,
     full_like,
     linspace,
+    logspace,
     meshgrid,
     ones,
     ones_like,
@@ -145,7 +165,8 @@ from .ops.index import (
     tril,
     triu,
 )
-from .ops.linalg import det, slogdet
+from .ops.inplace import index_copy, index_fill
+from .ops.linalg import det, logdet, slogdet
 from .ops.linalg import inv as inverse
 from .ops.products import bmm, dot, matmul, mm, mv, outer, trace
 from .ops.random import (
@@ -219,7 +240,11 @@ __version__ = "0.1.0"
 
 half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
 clip, concat, concatenate = clamp, cat, cat
-Size = tuple[builtins.int, ...]
+multiply, divide, subtract, swapaxes = mul, div, sub, transpose
+Size: Any = tuple  # a shape is a plain tuple
+FloatTensor, DoubleTensor = _tensor_class("FloatTensor", float32), _tensor_class("DoubleTensor", float64)
+LongTensor, IntTensor = _tensor_class("LongTensor", int64), _tensor_class("IntTensor", int32)
+ByteTensor, BoolTensor = _tensor_class("ByteTensor", uint8), _tensor_class("BoolTensor", bool)
 
 # These load on first use, which keeps `import tinygrad_lite` quick.
 if TYPE_CHECKING:

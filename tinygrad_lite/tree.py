@@ -19,7 +19,10 @@ def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
         for key in keys
     ]
     if isinstance(tree, dict):
-        return type(tree)(zip(keys, branches, strict=True))
+        mapped = tree.copy()  # of the same kind, be it ordered or with a default
+        for key, branch in zip(keys, branches, strict=True):
+            mapped[key] = branch
+        return mapped
     return type(tree)(*branches) if hasattr(tree, "_fields") else type(tree)(branches)
 
 

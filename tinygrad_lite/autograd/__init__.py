@@ -1,7 +1,8 @@
 """Gradients on request, ops of your own, and checks against numerical differences, as in `torch.autograd`."""
 
+from . import functional
 from .check import GradcheckError, gradcheck, gradgradcheck
 from .function import Function
 from .gradients import backward, grad
 
-__all__ = ["Function", "GradcheckError", "backward", "grad", "gradcheck", "gradgradcheck"]
+__all__ = ["Function", "GradcheckError", "backward", "functional", "grad", "gradcheck", "gradgradcheck"]

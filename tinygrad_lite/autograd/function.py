@@ -1,42 +1,31 @@
 """`Function`: an op of your own, from a `forward` and a `backward` on Tensors.
 
 The user's forward runs unrecorded. Its result then passes through an op that changes nothing, and whose
-derivative rule is the user's backward. So everything that works with ops works with a Function.
+derivative rule is the user's backward. So everything that works with ops works with a Function:
+
+    result = op(result, *inputs, *other saved tensors, backward=...)
 """
 
 from __future__ import annotations
 
-import copy
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-import numpy as np
-
 from ..engine.dispatch import apply, as_operand
+from ..engine.dtypes import DType
 from ..engine.errors import ShapeError
-from ..engine.op import Kind, Op, Value
+from ..engine.op import Op, Rule, Shape, Value
 from ..engine.primitives import DETACH, sum_to
 from ..engine.state import is_grad_enabled, local, no_grad
 from ..engine.tensor import Tensor, wrap
 from ..func.batching import vmap
 from ..ops.shape import cat
+from .context import Context, Saved, is_among
 
 
-class Context:
-    """What `forward` leaves for `backward`: saved tensors, and any attributes."""
-
-    def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
-        self.needs_input_grad = needs_input_grad
-        self.saved_tensors: tuple[Any, ...] = ()
-        self._constant_outputs: tuple[Tensor, ...] = ()
-
-    def save_for_backward(self, *tensors: Tensor | None) -> None:
-        """Keep tensors for `backward`, which finds them in `saved_tensors`."""
-        self.saved_tensors = tensors
-
-    def mark_non_differentiable(self, *outputs: Tensor) -> None:
-        """Say that these outputs have no gradient."""
-        self._constant_outputs = outputs
+def _first(value: Value, *others: Value, **options: Any) -> Value:
+    return value
 
 
 def _rule(g: Value, out: Value, value: Value, *others: Value, backward: Callable[..., Any]) -> list[Value]:
@@ -58,13 +47,7 @@ class Function:
     setup_context: ClassVar[Callable[..., None] | None] = None
 
     def __init_subclass__(cls) -> None:
-        cls._op = Op(
-            cls.__name__,
-            lambda value, *others, backward: value,
-            joint_rule=_rule,
-            composed=True,
-            batch=_batch,
-        )
+        cls._op = Op(cls.__name__, _first, joint_rule=_rule, composed=True, batch=_batch)
 
     def __call__(self, *args: Any) -> None:
         raise TypeError(f"call {type(self).__name__}.apply(...), not an instance of the class")
@@ -79,8 +62,9 @@ class Function:
             if cls.setup_context is not None:
                 cls.setup_context(ctx, args, result)
         outputs = list(result) if isinstance(result, tuple) else [result]
-        call = Call(cls, ctx, args, outputs, left_the_graph=local.state.reads != reads)
-        attached = call.attach(outputs, args) if is_grad_enabled() and any(ctx.needs_input_grad) else {}
+        attached: dict[int, Tensor] = {}
+        if is_grad_enabled() and any(ctx.needs_input_grad):
+            attached = Call(cls, args, outputs).attach(ctx, args, outputs, read_values=local.state.reads != reads)
         finished = [
             attached[i] if i in attached else apply(DETACH, output) if isinstance(output, Tensor) else output
             for i, output in enumerate(outputs)
@@ -88,107 +72,78 @@ class Function:
         return tuple(finished) if isinstance(result, tuple) else finished[0]
 
 
-def _index(tensor: object, among: Sequence[object]) -> int | None:
-    return next((i for i, other in enumerate(among) if other is tensor), None)
-
-
 class Call:
     """One use of a Function. It holds no tensors: they are the node's inputs, and come back in `backward`."""
 
-    def __init__(
-        self,
-        function: type[Function],
-        ctx: Context,
-        args: Sequence[Any],
-        outputs: Sequence[Any],
-        left_the_graph: bool,
-    ) -> None:
-        self.function, self.ctx, self.count = function, ctx, len(args)
-        self.inputs = [i for i, arg in enumerate(args) if isinstance(arg, Tensor)]
-        self.layouts = [(out.shape, out.dtype) if isinstance(out, Tensor) else None for out in outputs]
-        self.differentiable = [
-            i
-            for i, out in enumerate(outputs)
-            if isinstance(out, Tensor) and out.dtype.kind == "f" and _index(out, ctx._constant_outputs) is None
-        ]
-        numbers = [v for v in vars(ctx).values() if isinstance(v, np.ndarray | float) and _index(v, args) is None]
-        self.hides_values = left_the_graph and bool(numbers)
+    def __init__(self, function: type[Function], args: Sequence[Any], outputs: Sequence[Any]) -> None:
+        self.function, self.arg_count, self.output_count = function, len(args), len(outputs)
+        self.input_positions = [i for i, arg in enumerate(args) if isinstance(arg, Tensor)]
+        self.layouts: dict[int, tuple[Shape, DType]] = {
+            i: (out.shape, out.dtype) for i, out in enumerate(outputs) if isinstance(out, Tensor)
+        }
 
-    def attach(self, outputs: Sequence[Any], args: Sequence[Any]) -> dict[int, Tensor]:
-        """The differentiable outputs, in the graph. Several travel through the node as one long vector."""
+    def attach(self, ctx: Context, args: Sequence[Any], outputs: Sequence[Any], read_values: bool) -> dict[int, Tensor]:
+        """The outputs that have a gradient, by position, in the graph."""
+        self.differentiable = [
+            i for i in self.layouts if outputs[i].dtype.kind == "f" and not is_among(outputs[i], ctx._constant_outputs)
+        ]
         if not self.differentiable:
             return {}
-        results = [outputs[i] for i in self.differentiable]
-        known = [*[args[i] for i in self.inputs], *results]
-        extras = self.take_saved(known)
-        self.hides_values |= any(extra.dtype.kind == "f" for extra in extras)
-        with no_grad():
-            packed = apply(DETACH, results[0] if len(results) == 1 else cat([out.flatten() for out in results]))
-        joined = apply(self.function._op, packed, *known[: len(self.inputs)], *extras, backward=self.backward)
-        return dict(zip(self.differentiable, self.unpack(joined), strict=True))
+        inputs, results = [args[i] for i in self.input_positions], [outputs[i] for i in self.differentiable]
+        tensors = [*inputs, *results]
+        self.saved = Saved(ctx, args, tensors)
+        extras = [apply(DETACH, tensor) for tensor in tensors[len(inputs) + len(results) :]]
+        # The graph does not know how anything that forward computed on the side depends on the inputs.
+        self.hides_values = any(x.dtype.kind == "f" for x in extras) or (read_values and self.saved.has_own_numbers)
+        return self.unpack(apply(self.function._op, _pack(results), *inputs, *extras, backward=self.backward))
 
-    def take_saved(self, known: list[Tensor]) -> list[Tensor]:
-        """Replace each tensor in the context with its position. Returns those that are not inputs or outputs."""
-        listed = list(known)
-
-        def position(tensor: Tensor) -> int:
-            if _index(tensor, listed) is None:
-                listed.append(tensor)
-            return _index(tensor, listed) or 0
-
-        ctx = self.ctx
-        self.saved = [None if tensor is None else position(tensor) for tensor in ctx.saved_tensors]
-        self.named = {name: position(value) for name, value in vars(ctx).items() if isinstance(value, Tensor)}
-        vars(ctx).update(dict.fromkeys(self.named), saved_tensors=(), _constant_outputs=())
-        return [apply(DETACH, tensor) for tensor in listed[len(known) :]]
-
-    def unpack(self, joined: Tensor) -> list[Tensor]:
-        layouts: list[Any] = [self.layouts[i] for i in self.differentiable]
-        if len(layouts) == 1:
-            return [joined]
-        parts = joined.split([int(np.prod(shape)) for shape, _ in layouts])
-        return [part.reshape(shape).to(dtype, copy=True) for part, (shape, dtype) in zip(parts, layouts, strict=True)]
+    def unpack(self, packed: Tensor) -> dict[int, Tensor]:
+        """Undo `_pack`."""
+        if len(self.differentiable) == 1:
+            return {self.differentiable[0]: packed}
+        parts = packed.split([math.prod(self.layouts[i][0]) for i in self.differentiable])
+        return {
+            i: part.reshape(self.layouts[i][0]).to(self.layouts[i][1], copy=True)
+            for i, part in zip(self.differentiable, parts, strict=True)
+        }
 
     def backward(self, g: Tensor, out: Tensor, *others: Tensor) -> list[Tensor | None]:
         """The gradient of each tensor that `attach` gave to the node."""
-        inputs, extras = others[: len(self.inputs)], others[len(self.inputs) :]
-        listed = [*inputs, *self.unpack(out), *extras]
-        ctx = copy.copy(self.ctx)
-        ctx.saved_tensors = tuple(None if i is None else listed[i] for i in self.saved)
-        vars(ctx).update({name: listed[i] for name, i in self.named.items()})
-        given = dict(zip(self.differentiable, self.unpack(g.clone()), strict=True))
-        grads = [
-            given[i] if i in given else layout and g.new_zeros(layout[0], dtype=layout[1])
-            for i, layout in enumerate(self.layouts)
-        ]
+        inputs, extras = others[: len(self.input_positions)], others[len(self.input_positions) :]
+        ctx = self.saved.restored([*inputs, *self.unpack(out).values(), *extras])
+        grads = self.unpack(g.clone())
+        grads |= {i: g.new_zeros(shape, dtype=dtype) for i, (shape, dtype) in self.layouts.items() if i not in grads}
         reads = local.state.reads
-        returned = self.function.backward(ctx, *grads)
+        returned = self.listed(self.function.backward(ctx, *map(grads.get, range(self.output_count))))
         hidden = (g, *inputs) if local.state.reads != reads else inputs if self.hides_values else ()
-        found = self.checked(returned, inputs)
-        return [
-            *[grad if grad is None else self.guarded(grad, hidden) for grad in found],
-            *[None] * len(extras),
+        found = [
+            self.first_order_in(hidden, self.fitted(returned[i], x, i))
+            if ctx.needs_input_grad[i] and returned[i] is not None
+            else None
+            for i, x in zip(self.input_positions, inputs, strict=True)
         ]
+        return found + [None] * len(extras)
 
-    def checked(self, returned: Any, inputs: Sequence[Tensor]) -> list[Tensor | None]:
-        name = f"{self.function.__name__}.backward"
+    def listed(self, returned: Any) -> list[Any]:
         grads = list(returned) if isinstance(returned, tuple | list) else [returned]
-        if len(grads) < self.count or any(extra is not None for extra in grads[self.count :]):
+        if len(grads) < self.arg_count or any(extra is not None for extra in grads[self.arg_count :]):
             raise RuntimeError(
-                f"{name} must return one gradient (or None) for each of {self.count} inputs, not {len(grads)}"
+                f"{self.function.__name__}.backward must return one gradient (or None) for each of "
+                f"{self.arg_count} inputs, not {len(grads)}"
             )
-        found = []
-        for position, x in zip(self.inputs, inputs, strict=True):
-            grad = grads[position] if self.ctx.needs_input_grad[position] else None
-            if grad is not None and not isinstance(grad, Tensor):
-                raise TypeError(f"{name} must return tensors or None, not {type(grad).__name__}; use tensor(...)")
-            sizes = zip(x.shape[::-1], () if grad is None else grad.shape[::-1], strict=False)
-            if grad is not None and (grad.ndim < x.ndim or any(size not in (1, other) for size, other in sizes)):
-                raise ShapeError(f"{name} returned shape {grad.shape} for input {position}, of shape {x.shape}")
-            found.append(None if grad is None else sum_to(as_operand(grad, x.dtype), x.shape))
-        return found
+        return grads
 
-    def guarded(self, grad: Tensor, hidden: Sequence[Tensor]) -> Tensor:
+    def fitted(self, grad: Any, x: Tensor, position: int) -> Tensor:
+        """The user's gradient in the shape and dtype of its input."""
+        name = f"{self.function.__name__}.backward"
+        if not isinstance(grad, Tensor):
+            raise TypeError(f"{name} must return tensors or None, not {type(grad).__name__}; use tensor(...)")
+        sizes = zip(x.shape[::-1], grad.shape[::-1], strict=False)
+        if grad.ndim < x.ndim or any(size not in (1, other) for size, other in sizes):
+            raise ShapeError(f"{name} returned shape {grad.shape} for input {position}, of shape {x.shape}")
+        return sum_to(as_operand(grad, x.dtype), x.shape)  # type: ignore[no-any-return]
+
+    def first_order_in(self, hidden: Sequence[Tensor], grad: Tensor) -> Tensor:
         """`grad` depends on `hidden` in ways that no graph saw. Differentiating it must fail, not give too little."""
         if not hidden or not is_grad_enabled():
             return grad
@@ -199,13 +154,12 @@ class Call:
                 "that forward computed on the side. Save only inputs and outputs, and use tensor ops in backward"
             )
 
-        rules = (lambda g, *values: g, *[refuse] * len(hidden))
-        op = Op(
-            "first_order_only",
-            lambda x, *_: x,
-            rules,
-            Kind.OTHER,
-            composed=True,
-            batch=lambda op, size, *xs: apply(op, *xs),
-        )
+        rules: tuple[Rule, ...] = (_first, *[refuse] * len(hidden))
+        op = Op("first_order_only", _first, rules, composed=True, batch=lambda op, size, *xs: apply(op, *xs))
         return apply(op, grad, *hidden)
+
+
+def _pack(results: Sequence[Tensor]) -> Tensor:
+    """A node has one result, so several outputs travel through it as one long vector."""
+    with no_grad():
+        return apply(DETACH, results[0] if len(results) == 1 else cat([out.flatten() for out in results]))

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from ..engine.backward import Walk, run_backward, seed_for
-from ..engine.graph import Node
+from ..engine.graph import Node, ancestors
 from ..engine.tensor import Tensor
 
 Tensors: TypeAlias = Tensor | Iterable[Tensor]
@@ -23,6 +23,16 @@ def _seeds(outputs: Tensors, gradients: Gradients, caller: str) -> list[tuple[No
     if len(given) != len(outputs):
         raise ValueError(f"{caller}: {len(outputs)} outputs need as many gradients, not {len(given)}")
     return [seed_for(output, gradient, caller) for output, gradient in zip(outputs, given, strict=True)]
+
+
+def _require_reached(seeds: list[tuple[Node, Tensor]], targets: list[Node]) -> None:
+    reached = set(ancestors(*[node for node, _ in seeds]))
+    for position, target in enumerate(targets):
+        if target not in reached:
+            raise RuntimeError(
+                f"grad: the outputs do not depend on input {position}. Look for a .detach() or no_grad() "
+                "between them, or pass allow_unused=True to get None for it"
+            )
 
 
 def grad(
@@ -44,7 +54,7 @@ def grad(
     seeds = _seeds(outputs, grad_outputs, "grad")
     walk = Walk(set(nodes), create_graph if retain_graph is None else retain_graph, create_graph)
     if not (allow_unused or materialize_grads):
-        walk.require_targets(seeds, nodes)
+        _require_reached(seeds, nodes)
     found = walk.run(seeds)
     return tuple(
         found[node] if node in found else None if allow_unused and not materialize_grads else x.new_zeros(x.shape)

@@ -9,6 +9,6 @@ Read the files in this order:
 5. `primitives.py`  the few operations that the engine itself needs
 6. `backward.py`    reverse-mode differentiation
 
-`views.py` and `writes.py` make writing to a tensor safe, `unused.py` keeps left-out elements out of
-gradients, and `state.py`, `dtypes.py` and `errors.py` are housekeeping.
+`views.py` and `writes.py` make writing to a tensor safe. `totals.py` is the backward step for the less usual
+nodes, and `unused.py` keeps left-out elements out of gradients. The rest is housekeeping.
 """

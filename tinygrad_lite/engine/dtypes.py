@@ -23,6 +23,7 @@ float32: DType = np.dtype("float32")
 float64: DType = np.dtype("float64")
 
 SUPPORTED = (boolean, uint8, int8, int16, int32, int64, float16, float32, float64)
+_SUPPORTED_BY_TYPE = {type(dtype): dtype for dtype in SUPPORTED}
 CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2}  # bool < integer < float
 
 _default = float32
@@ -44,6 +45,8 @@ def set_default_dtype(d: DType) -> None:
 
 def as_dtype(dtype: Any) -> DType:
     """The supported dtype that `dtype` names."""
+    if type(dtype) in _SUPPORTED_BY_TYPE and dtype.isnative:
+        return _SUPPORTED_BY_TYPE[type(dtype)]
     found = np.dtype(dtype).newbyteorder("=")
     if found not in SUPPORTED:
         names = ", ".join(map(str, SUPPORTED))

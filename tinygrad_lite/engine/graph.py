@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .dtypes import DType
-from .op import Op, Options, Shape
+from .op import Kind, Op, Options, Shape
 from .state import Scope
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ Array: TypeAlias = Any  # a NumPy array or, for speed, the NumPy scalar that sta
 SMALL = 64  # arrays up to this size outlive backward(), so that a picture can still print them
 
 LEAF = Op("leaf", lambda: None, reads_values=False)
+_ELEMENTWISE = Kind.ELEMENTWISE
 
 # Counts down, so that the newest node sorts first. An op's inputs always exist before it does,
 # which makes this a ready-made order for the backward pass.
@@ -34,14 +36,23 @@ next_order = itertools.count(0, -1).__next__
 class Released:
     """Stands in for a large array that the graph no longer holds."""
 
-    __slots__ = ("dtype", "ndim", "shape", "size")
+    __slots__ = ("dtype", "shape")
 
     def __init__(self, shape: Shape, dtype: DType) -> None:
-        self.shape, self.dtype, self.ndim, self.size = shape, dtype, len(shape), math.prod(shape)
+        self.shape, self.dtype = shape, dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
 
-def kept_if_small(array: Array) -> Array:
-    return array if array.size <= SMALL else Released(array.shape, array.dtype)
+def copy_if_small(array: Array) -> Array:
+    """What a picture needs of an array, without holding on to its memory."""
+    return array.copy() if array.size <= SMALL else Released(array.shape, array.dtype)
 
 
 @dataclass(slots=True)
@@ -86,8 +97,11 @@ class Node:
     def release(self) -> None:
         """Let go of the large arrays, once the gradient has passed through."""
         self.spent = self.op.reads_values
-        self.out = kept_if_small(self.out)
-        self.args = tuple(map(kept_if_small, self.args))
+        if self.out.size > SMALL:
+            self.out = Released(self.out.shape, self.out.dtype)
+        elif self.op.kind is _ELEMENTWISE:  # then no input is larger
+            return
+        self.args = tuple([arg if arg.size <= SMALL else Released(arg.shape, arg.dtype) for arg in self.args])
 
     def check_not_spent(self) -> None:
         if self.spent:
@@ -117,4 +131,4 @@ def ancestors(*roots: Node) -> list[Node]:
             if parent is not None and parent not in seen:
                 seen.add(parent)
                 stack.append(parent)
-    return sorted(seen, key=lambda node: -node.order)
+    return sorted(seen, key=operator.attrgetter("order"), reverse=True)

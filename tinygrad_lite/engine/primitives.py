@@ -34,7 +34,7 @@ CLONE = Op("clone", _same, (_unchanged,), Kind.ELEMENTWISE, scalar="{0}", reads_
 ADD = Op(
     "add",
     operator.add,
-    (_unchanged, _unchanged),
+    (lambda g, out, a, b: g, lambda g, out, a, b: g),
     Kind.ELEMENTWISE,
     formula="{0} + {1}",
     scalar="{0} + {1}",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import inspect
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
@@ -72,27 +73,49 @@ class GradMode:
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         enabled = self.enabled
 
-        @functools.wraps(function)
-        def in_mode(*args: P.args, **kwargs: P.kwargs) -> R:
+        def in_mode(*args: Any, **kwargs: Any) -> Any:
             with GradMode(enabled):
                 return function(*args, **kwargs)
 
-        return in_mode
+        def steps_in_mode(*args: Any, **kwargs: Any) -> Any:
+            """A generator's body runs in the mode, and the code between its steps does not."""
+            generator: Any = function(*args, **kwargs)
+            resume, given = generator.send, None
+            while True:
+                try:
+                    with GradMode(enabled):
+                        item = resume(given)
+                except StopIteration as stop:
+                    return stop.value
+                try:
+                    resume, given = generator.send, (yield item)
+                except BaseException as error:
+                    resume, given = generator.throw, error
+
+        return functools.wraps(function)(steps_in_mode if inspect.isgeneratorfunction(function) else in_mode)
 
 
-def no_grad() -> GradMode:
-    """Record nothing: `with no_grad():` or `@no_grad()`."""
-    return GradMode(False)
+class no_grad(GradMode):
+    """Record nothing: `with no_grad():`, `@no_grad()` or `@no_grad`."""
+
+    enabled = False
+
+    def __new__(cls, function: Callable[..., Any] | None = None) -> Any:
+        return super().__new__(cls) if function is None else cls()(function)
+
+    def __init__(self, function: Callable[..., Any] | None = None) -> None:
+        self.before = []
 
 
-def enable_grad() -> GradMode:
+class enable_grad(no_grad):
     """Record again inside `no_grad`."""
-    return GradMode(True)
+
+    enabled = True
 
 
-def inference_mode(mode: bool = True) -> GradMode:
-    """The same as `no_grad`."""
-    return GradMode(not mode)
+def inference_mode(mode: Any = True) -> Any:
+    """The same as `no_grad`, unless `mode` is false."""
+    return no_grad(mode) if callable(mode) else GradMode(not mode)
 
 
 class set_grad_enabled(GradMode):

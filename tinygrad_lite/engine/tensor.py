@@ -43,7 +43,7 @@ class Tensor(Methods):
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return self._data.ndim  # type: ignore[no-any-return]
 
     @property
     def dtype(self) -> DType:
@@ -141,7 +141,12 @@ def copy_in(data: Any, dtype: DType | None = None) -> Array:
         dtype = get_default_dtype() if from_python else array.dtype
     if array.dtype.kind not in "biuf":
         raise DTypeError(f"a tensor holds real numbers, and this {type(data).__name__} holds {array.dtype}")
-    return local.state.quietly(array.astype, as_dtype(dtype), order="C")
+    dtype = as_dtype(dtype)
+    if dtype.kind in "iu" and dtype != array.dtype and array.size and not hasattr(data, "dtype"):
+        limits = np.iinfo(dtype)
+        if not limits.min <= array.min() <= array.max() <= limits.max:
+            raise DTypeError(f"numbers from {array.min()} to {array.max()} do not fit in {dtype}")
+    return local.state.quietly(array.astype, dtype, order="C")
 
 
 class RemovableHandle:

@@ -47,6 +47,7 @@ class Path(NamedTuple):
     before: Path | None
     op: Op
     options: Options
+    in_order: bool = False  # True for a reshape whose elements lie in order, with no gaps
 
 
 def steps_of(path: Path | None, start: Path | None = None) -> Steps:
@@ -61,6 +62,7 @@ class View(Tensor):
     __slots__ = ("_dtype", "_own_node", "_path", "_shape", "_source", "_version", "_window")
     _storage: Storage
     _source: Tensor | None  # where its gradient goes; None if it is cut off from the graph
+    _made_in_no_grad = False
 
     def __init__(self, result: Tensor, of: Tensor, path: Path | None, connected: bool) -> None:
         self._storage, self._path, self._source = storage_of(of), path, (of if connected else None)
@@ -75,6 +77,10 @@ class View(Tensor):
     @property
     def shape(self) -> Shape:
         return self._shape  # type: ignore[no-any-return]
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
 
     @property
     def dtype(self) -> DType:
@@ -134,19 +140,37 @@ def view(op: Op, tensor: Tensor, **options: Any) -> Tensor:
     """Run a view op. The result shares later writes with `tensor`."""
     before = path_of(tensor)
     result = apply(op, tensor if before is None else bare(tensor), **options)
-    path = Path(before, op, options)
-    if op is RESHAPE and before is not None and not _can_reshape(tensor, result):
-        return result
-    return View(result, tensor, path, connected=local.state.grad_enabled)
+    in_order = op is RESHAPE and (before is None or before.in_order)
+    if op is RESHAPE and not in_order:
+        try:
+            in_order = layout(tensor).reshape(result.shape, copy=False).flags.c_contiguous
+        except ValueError:  # as in PyTorch, a reshape is a copy if no strides can express it
+            return result
+    return view_along(Path(before, op, options, in_order), tensor, result)
 
 
-def _can_reshape(tensor: Tensor, result: Tensor) -> bool:
-    """As in PyTorch, a reshape is a copy if no strides can express it, as after most transposes."""
-    whole = storage_of(tensor).data
-    if whole.flags.c_contiguous:
-        return bool(np.may_share_memory(result._data, whole))
-    probe = np.empty(whole.shape, bool)  # writes always go to memory in C order
-    return bool(np.may_share_memory(follow(probe, steps_of(path_of(tensor))).reshape(result.shape), probe))
+def view_along(path: Path, tensor: Tensor, result: Tensor) -> View:
+    if local.state.grad_enabled:
+        return View(result, tensor, path, connected=True)
+    made = View(result, tensor, path, connected=False)
+    made._made_in_no_grad = True
+    return made
+
+
+def layout(tensor: Tensor) -> Array:
+    """An array, never filled, with the strides that the tensor has when its storage is in order.
+
+    What is a view must not depend on how NumPy happened to lay out a result.
+    """
+    start = path = path_of(tensor)
+    while start is not None and not start.in_order:
+        start = start.before
+    probe = np.empty(storage_of(tensor).data.shape if start is None else start.options["shape"], bool)
+    for op, options in steps_of(path, start):
+        if "key" in options:  # which row a tensor picks makes no difference to strides
+            options = {"key": tuple([0 if isinstance(part, Tensor) else part for part in options["key"]])}
+        probe = op.forward(probe, **options)
+    return probe
 
 
 def detach(input: Tensor) -> Tensor:

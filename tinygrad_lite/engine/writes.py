@@ -128,13 +128,20 @@ def check_write(target: Tensor, *inputs: Tensor) -> Tensor:
     if locked:
         raise RuntimeError(locked)
     top = target
-    while isinstance(top, View) and top._source is not None:
+    while isinstance(top, View) and top._source is not None and top._source._storage is top._storage:
         top = top._source
     if state.grad_enabled and top._node is not None and top._node.op is LEAF:
         raise RuntimeError(
             "cannot write to a leaf that requires a gradient, or to a view of one: its gradient would lose "
             "its meaning. To update a parameter, write inside `with no_grad():`; otherwise .clone() it first"
         )
+    if state.grad_enabled and isinstance(top, View) and top._made_in_no_grad:
+        owner = top._storage.owner()
+        if any(tensor.requires_grad for tensor in inputs) or (owner is not None and not owner.is_leaf):
+            raise RuntimeError(
+                "this view was made inside no_grad(), so the graph cannot follow a write through it. "
+                "Make the view and the write both inside no_grad(), or both outside"
+            )
     announce_write(target, *inputs)
     return top
 
@@ -162,7 +169,8 @@ def _make(tensor: Tensor, change: Change) -> None:
     if any(step is EXPAND for step, _ in steps):
         raise ShapeError("cannot write to an expanded tensor, whose elements share memory; .clone() it first")
     if steps or indices:
-        update(tensor, op, value, *indices, steps=steps)
+        # An op that adds to elements, and does not replace them, works only on the whole storage.
+        update(tensor, op, value, *indices, **({"steps": steps} if op.selects else {}))
         return
     if value.shape != tensor.shape:
         value = apply(EXPAND, value, shape=tensor.shape)

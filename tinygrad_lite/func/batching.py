@@ -19,6 +19,7 @@ from ..engine.op import Kind, Op, Options
 from ..engine.primitives import DETACH, EXPAND, SUM, with_rank
 from ..engine.state import enable_grad
 from ..engine.tensor import Tensor
+from ..engine.writes import write
 from ..ops.index import positions
 from ..ops.random import KEY
 from ..ops.shape import SLICE
@@ -147,10 +148,16 @@ def vmap(
             raise ShapeError(f"vmap needs arguments with one batch size along in_dims, not {sorted(sizes)}")
         tracer = Batching(sizes.pop(), randomness)
         examples = tree_map(lambda whole, batch: whole if batch is None else tracer.example_of(batch), args, batches)
+        given = [
+            (x, x._data, batch) for x, batch in zip(leaves(examples), leaves(batches), strict=True) if batch is not None
+        ]
         try:
             with tracer.active():
                 results = func(*examples, **kwargs)
                 results = tree_map(lambda x: x.clone() if isinstance(x, Tensor) else x, results)
+            for example, before, batch in given:
+                if example._data is not before:  # the function wrote to its argument
+                    write(batch, tracer.result_for(example, 0))
             return tree_map(tracer.result_for, results, out_dims)
         finally:
             tracer.batches.clear()

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..engine.backward import Walk, as_tensors, parts_of
+from ..engine.backward import Walk
 from ..engine.dispatch import apply, as_operand
 from ..engine.errors import ShapeError
 from ..engine.graph import Node, ancestors
@@ -18,6 +18,7 @@ from ..engine.op import Kind
 from ..engine.primitives import EXPAND, SUM, sum_to
 from ..engine.state import GradMode, enable_grad, is_grad_enabled
 from ..engine.tensor import Tensor, wrap
+from ..engine.totals import as_tensors, parts_of
 from ..tree import rebuild, tree_map
 from .reverse import Recorded, tensors_in
 
@@ -55,7 +56,7 @@ def _transposed_rule(node: Node, tangents: Sequence[Tensor | None]) -> Tensor:
     g = _filled(node.out, 0).requires_grad_()
     changing = [None if tangent is None else parent for parent, tangent in zip(node.parents, tangents, strict=True)]
     with enable_grad():
-        parts = [(i, sum_to(part, node.args[i].shape)) for i, _, part in parts_of(node, changing, g, as_tensors(node))]
+        parts = [(i, sum_to(part, node.args[i].shape)) for i, _, part in parts_of(node, changing, g)]
     seeds = [(part._node, tangents[i]) for i, part in parts if part._node is not None]
     target = g._recorded("jvp")
     found = Walk({target}, retain_graph=True, create_graph=is_grad_enabled()).run(seeds)  # type: ignore[arg-type]

@@ -18,17 +18,20 @@ from ..engine.tensor import Tensor
 from ..engine.views import View
 from .arguments import axis_of, check_device
 from .arguments import device as Device
-from .create import zeros
+from .create import tensor, zeros
+
+
+def _from_sizes_or_data(data: tuple[Any, ...], dtype: DType) -> Tensor:
+    if all(type(size) is int for size in data):
+        return zeros(data or (0,), dtype=dtype)
+    (values,) = data
+    return tensor(values, dtype=dtype)
 
 
 def initialize(self: Tensor, *data: Any, requires_grad: bool = False) -> None:
     """`Tensor(data)` holds the numbers as floats, and `Tensor(2, 3)` zeros. A tensor keeps its dtype."""
-    if all(type(size) is int for size in data):
-        source = zeros(data or (0,))
-    else:
-        (values,) = data
-        source = apply(DETACH, values) if isinstance(values, Tensor) else import_data(values, get_default_dtype())
-    self._data, self._node = source._data, None
+    dtype = data[0].dtype if data and isinstance(data[0], Tensor) else get_default_dtype()
+    self._data, self._node = _from_sizes_or_data(data, dtype)._data, None
     self.requires_grad_(requires_grad)
 
 
@@ -49,6 +52,24 @@ def to(
             dtype = target.dtype if isinstance(target, Tensor) else target
     dtype = self.dtype if dtype is None else as_dtype(dtype)
     return apply(CAST, self, dtype=dtype) if copy else as_operand(self, dtype)
+
+
+def as_type(self: Tensor, dtype: Any) -> Tensor:
+    """Convert to a dtype, or to that of a class such as `FloatTensor`."""
+    return as_operand(self, as_dtype(dtype))
+
+
+def tensor_class(name: str, dtype: DType) -> type:
+    """`FloatTensor` and its kin, which older PyTorch code uses to make tensors and to name dtypes."""
+
+    class Typed(type):
+        def __call__(cls, *data: Any) -> Tensor:
+            return _from_sizes_or_data(data, dtype)
+
+        def __instancecheck__(cls, value: object) -> bool:
+            return isinstance(value, Tensor) and value.dtype == dtype
+
+    return Typed(name, (), {"dtype": dtype, "__doc__": f"`{name}(data)` or `{name}(*sizes)`: a tensor of {dtype}."})
 
 
 def converter(dtype: DType) -> Callable[[Tensor], Tensor]:
@@ -162,8 +183,11 @@ def _rebuilt(kind: type[Tensor], data: np.ndarray[Any, Any], requires_grad: bool
     return tensor.requires_grad_(requires_grad)
 
 
+_NOT_COPIED = ("_leaf", "_storage", "_locked", "_made_in_no_grad")
+
+
 def _kind_and_attributes(tensor: Tensor) -> tuple[type[Tensor], dict[str, Any]]:
-    own = {name: value for name, value in vars(tensor).items() if name not in ("_leaf", "_storage", "_locked")}
+    own = {name: value for name, value in vars(tensor).items() if name not in _NOT_COPIED}
     return (Tensor if isinstance(tensor, View) else type(tensor)), own
 
 

@@ -165,6 +165,11 @@ def linspace(start: float, end: float, steps: int, **options: Unpack[Creation]) 
     return finish(import_data(values, chosen_dtype(options)), options)
 
 
+def logspace(start: float, end: float, steps: int, base: float = 10.0, **options: Unpack[Creation]) -> Tensor:
+    """`base` to each of the powers in `linspace(start, end, steps)`."""
+    return finish(converted(base ** linspace(start, end, steps, dtype=float64), chosen_dtype(options)), options)
+
+
 def eye(n: int, m: int | None = None, **options: Unpack[Creation]) -> Tensor:
     """Ones on the diagonal and zeros elsewhere."""
     rows, columns = shape_of([n, n if m is None else m])

@@ -116,10 +116,10 @@ def _unless_whole(function: Callable[[Array], Array]) -> Callable[[Array], Array
 
 SIGN = elementwise("sign", lambda x: (x > 0).astype(x.dtype) - (x < 0), flat, scalar="int({0} > 0) - int({0} < 0)")
 ABS = elementwise("abs", np.abs, lambda g, out, x: g * SIGN(x), scalar="abs({0})")
-FLOOR = elementwise("floor", _unless_whole(np.floor), flat, scalar="np.floor({0})")
-CEIL = elementwise("ceil", _unless_whole(np.ceil), flat, scalar="np.ceil({0})")
-TRUNC = elementwise("trunc", _unless_whole(np.trunc), flat, scalar="np.trunc({0})")
-ROUND = elementwise("round", _unless_whole(np.rint), flat)
+FLOOR = elementwise("floor", _unless_whole(np.floor), flat, scalar="floor({0})")
+CEIL = elementwise("ceil", _unless_whole(np.ceil), flat, scalar="ceil({0})")
+TRUNC = elementwise("trunc", _unless_whole(np.trunc), flat, scalar="trunc({0})")
+ROUND = elementwise("round", _unless_whole(np.rint), flat, scalar="rint({0})")
 
 
 def _dividing(function: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:

@@ -61,7 +61,7 @@ ACOSH = function("acosh", np.arccosh, lambda g, out, x: g / SQRT(x * x - 1))
 ATANH = function("atanh", np.arctanh, lambda g, out, x: g / (1 - x * x))
 
 ERF = function("erf", _from_scipy("erf"), lambda g, out, x: g * (2 / math.sqrt(math.pi)) * EXP(-x * x))
-LGAMMA = function("lgamma", _from_scipy("gammaln"), lambda g, out, x: g * DIGAMMA(x))
+LGAMMA = function("lgamma", _from_scipy("gammaln"), lambda g, out, x: g * DIGAMMA(x), scalar=None)
 DIGAMMA: Op = function("digamma", _from_scipy("digamma"), lambda g, out, x: g * POLYGAMMA(x, n=1), scalar=None)
 POLYGAMMA: Op = function(
     "polygamma", _from_scipy("polygamma"), lambda g, out, x, n: g * POLYGAMMA(x, n=n + 1), scalar=None
@@ -91,6 +91,7 @@ POW: Op = elementwise(
     lambda g, out, a, b: g * b * POW(a, KEEP(b - 1, (a != 0) | (b != 0))),
     lambda g, out, a, b: g * out * LOG(a + ((a == 0) & (b >= 0))),
     formula="{0} ** {1}",
+    scalar="pow({0}, {1})",
     hint="an integer cannot be raised to a negative power; use .float()",
 )
 
@@ -98,16 +99,14 @@ POW: Op = elementwise(
 def _power(x: Value, exponent: float) -> Value:
     """The common powers, many times as fast as the general one."""
     if exponent in (1, 2, 3):
-        return x * 1 if exponent == 1 else x * x if exponent == 2 else x * x * x
+        return x if exponent == 1 else x * x if exponent == 2 else x * x * x
     if exponent in (-0.5, -1, -2):
         return 1 / _power(x, -exponent)
     return SQRT(x) if exponent == 0.5 else POW(x, x.dtype.type(exponent))
 
 
 def _power_rule(g: Value, out: Value, x: Value, exponent: float) -> Value:
-    if exponent in (0, 1):
-        return g if exponent else zeros(g.shape, like=g)
-    return g * exponent * (x if exponent == 2 else POWER(x, exponent=exponent - 1))
+    return g * (exponent * POWER(x, exponent=exponent - 1)) if exponent else zeros(g.shape, like=g)
 
 
 POWER: Op = function("power", _power, _power_rule, formula="{0} ** {exponent}", composed=True)

@@ -42,7 +42,8 @@ def _flat_positions(indices: Sequence[Array], shape: Shape) -> Array:
         if low < -size or high >= size:
             raise IndexError(f"index {low if low < -size else high} is out of bounds for axis {dim} with size {size}")
         index = index.astype(np.int64, copy=False)
-        flat = flat * size + (index % size if low < 0 else index)
+        index = index % size if low < 0 else index
+        flat = flat * size + index if dim else index
     return flat
 
 
@@ -65,10 +66,18 @@ ADD_AT: Op = Op(
     batch=_batch_update,
 )
 
+
+def _take(x: Array, *indices: Array) -> Array:
+    if len(indices) == 1 and x.flags.c_contiguous:
+        return x.take(indices[0], 0)
+    found = x[indices]
+    return found if found.flags.owndata and found.flags.c_contiguous else found.copy()
+
+
 # An element that is read twice gets both gradients.
 TAKE: Op = Op(
     "take",
-    lambda x, *indices: x.take(indices[0], 0) if len(indices) == 1 and x.flags.c_contiguous else x[indices].copy(),
+    _take,
     (lambda g, out, x, *indices: ADD_AT(zeros(x.shape, like=g), g, *indices),),
     Kind.LINEAR,
     promotes=(0, 1),
@@ -142,7 +151,9 @@ NON_NEGATIVE = Op("index", _non_negative, kind=Kind.ELEMENTWISE, scalar="{0}")
 
 
 def _checked(name: str, index: Tensor) -> Tensor:
-    if index._data.size:
+    if not isinstance(index, Tensor):
+        raise DTypeError(f"{name} takes its indices as a tensor, not {type(index).__name__}; use tensor(...)")
+    if math.prod(index.shape):
         need_integer(name, index)
     return apply(NON_NEGATIVE, as_operand(index, np.dtype(np.int64)))
 
@@ -177,18 +188,24 @@ def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return _shaped(apply(TAKE, source, *_grid("gather", source, dim, _at_least_1d(index))), index.shape)
 
 
-def _scatter(name: str, op: Op, input: Tensor, dim: int, index: Tensor, src: Any, **options: Any) -> Tensor:
-    target, index = _at_least_1d(input), _at_least_1d(index)
+def scatter_operands(name: str, input: Tensor, dim: int, index: Tensor, src: Any) -> list[Tensor]:
+    """The values that a scatter writes, and then their indices."""
+    index = _at_least_1d(index)
     if isinstance(src, Tensor) and src.dtype != input.dtype:
         raise DTypeError(f"{name}: src is {src.dtype} but the tensor is {input.dtype}; convert one with .to()")
-    if not math.prod(index.shape):
-        return clone(input)
     values = as_operand(src, input.dtype)
     if isinstance(src, Tensor) and (values := _at_least_1d(values)).shape != index.shape:
         if values.ndim != index.ndim or any(a < b for a, b in zip(values.shape, index.shape, strict=True)):
             raise ShapeError(f"{name}: src of shape {src.shape} does not cover an index of shape {index.shape}")
         values = apply(SLICE, values, key=(*map(slice, index.shape), ...))
-    return _shaped(apply(op, target, values, *_grid(name, target, dim, index), **options), input.shape)
+    return [values, *_grid(name, _at_least_1d(input), dim, index)]
+
+
+def _scatter(name: str, op: Op, input: Tensor, dim: int, index: Tensor, src: Any, **options: Any) -> Tensor:
+    if not math.prod(index.shape):
+        return clone(input)
+    operands = scatter_operands(name, input, dim, index, src)
+    return _shaped(apply(op, _at_least_1d(input), *operands, **options), input.shape)
 
 
 def scatter(
@@ -223,15 +240,23 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return result if input.ndim else _shaped(result, ())
 
 
+def slice_indices(name: str, input: Tensor, dim: int, index: Tensor, source: Tensor | None) -> list[Tensor]:
+    """The indices of whole slices along `dim`, checked to match `source`."""
+    axis, index, shape = axis_of(name, dim, input.ndim), _vector(name, index), input.shape or (1,)
+    wanted = (*shape[:axis], len(index), *shape[axis + 1 :])
+    if source is not None and ((source.shape or (1,)) != wanted or source.dtype != input.dtype):
+        raise ShapeError(f"{name}: source must be {input.dtype} {wanted}, not {source.dtype} {source.shape}")
+    return [*[positions(size, axis - other) for other, size in enumerate(shape[:axis])], index]
+
+
+def scaled(source: Tensor, alpha: float | None) -> Tensor:
+    return _at_least_1d(source if alpha is None else as_operand(source * alpha, source.dtype))
+
+
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float | None = None) -> Tensor:
     """A copy with slice i of `source` along `dim`, times `alpha`, added to slice `index[i]`."""
-    axis, index = axis_of("index_add", dim, input.ndim), _vector("index_add", index)
-    target, values = _at_least_1d(input), _at_least_1d(source)
-    wanted = (*target.shape[:axis], len(index), *target.shape[axis + 1 :])
-    if values.shape != wanted or source.dtype != input.dtype:
-        raise ShapeError(f"index_add: source must be {input.dtype} {wanted}, not {source.dtype} {source.shape}")
-    values = values if alpha is None else as_operand(values * alpha, input.dtype)
-    return _shaped(_swapped(apply(ADD_AT, _swapped(target, axis), _swapped(values, axis), index), axis), input.shape)
+    indices = slice_indices("index_add", input, dim, index, source)
+    return _shaped(apply(ADD_AT, _at_least_1d(input), scaled(source, alpha), *indices), input.shape)
 
 
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:

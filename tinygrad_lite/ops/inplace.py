@@ -11,12 +11,14 @@ from typing import Any
 from ..engine.dispatch import apply, as_operand
 from ..engine.dtypes import CATEGORY
 from ..engine.errors import DTypeError, ShapeError
+from ..engine.op import Op
 from ..engine.primitives import DETACH
 from ..engine.state import no_grad
-from ..engine.tensor import Tensor
-from ..engine.views import View
+from ..engine.tensor import Tensor, wrap
+from ..engine.views import View, path_of
 from ..engine.writes import check_write, store, write
 from . import random
+from .index import ADD_AT, PUT, scaled, scatter_operands, slice_indices
 from .subscript import fitted
 
 
@@ -68,6 +70,63 @@ def fill_diagonal_(self: Tensor, fill_value: float) -> Tensor:
     return self
 
 
+# The next five write to some elements only, in time proportional to their number.
+
+
+def _write_at(self: Tensor, op: Op, values: Tensor, *indices: Tensor) -> Tensor:
+    target = self if self.ndim else self.unsqueeze(0)
+    if op is ADD_AT and path_of(target) is not None:
+        write(target, apply(op, target, values, *indices))
+    else:
+        write(target, values, (), op, indices)
+    return self
+
+
+def scatter_(self: Tensor, dim: int, index: Tensor, src: Any = None, *, value: float | None = None) -> Tensor:
+    """`scatter`, in place."""
+    src = value if src is None else src
+    return _write_at(self, PUT, *scatter_operands("scatter_", self, dim, index, src)) if index.numel() else self
+
+
+def scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """`scatter_add`, in place."""
+    return _write_at(self, ADD_AT, *scatter_operands("scatter_add_", self, dim, index, src)) if index.numel() else self
+
+
+def index_add_(self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float | None = None) -> Tensor:
+    """`index_add`, in place."""
+    indices = slice_indices("index_add_", self, dim, index, source)
+    return _write_at(self, ADD_AT, scaled(source, alpha), *indices)
+
+
+def index_copy_(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """Put slice i of `source` along `dim` in place of slice `index[i]`."""
+    return _write_at(self, PUT, source, *slice_indices("index_copy_", self, dim, index, source))
+
+
+def index_fill_(self: Tensor, dim: int, index: Tensor, value: float | Tensor) -> Tensor:
+    """Set the slices along `dim` at `index` to one value."""
+    if isinstance(value, Tensor) and value.ndim:
+        raise ShapeError(f"index_fill_ takes one value, not a tensor of shape {value.shape}; use index_copy_")
+    return _write_at(self, PUT, as_operand(value, self.dtype), *slice_indices("index_fill_", self, dim, index, None))
+
+
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """`index_copy_`, on a copy."""
+    return index_copy_(input.clone(), dim, index, source)
+
+
+def index_fill(input: Tensor, dim: int, index: Tensor, value: float | Tensor) -> Tensor:
+    """`index_fill_`, on a copy."""
+    return index_fill_(input.clone(), dim, index, value)
+
+
+def random_(self: Tensor, low: int, high: int | None = None, *, generator: random.Generator | None = None) -> Tensor:
+    """Fill with integers: `random_(high)` or `random_(low, high)`."""
+    check_write(self)
+    return copy_(self, random.randint(low, high, self.shape, generator=generator, dtype=self.dtype))
+
+
 def uniform_(self: Tensor, a: float = 0.0, b: float = 1.0, *, generator: random.Generator | None = None) -> Tensor:
     """Fill with uniform numbers from `a` to `b`."""
     if a > b:
@@ -100,23 +159,25 @@ def detach_(self: Tensor) -> Tensor:
 
 
 def set_data(self: Tensor, value: Tensor) -> None:
-    """`x.data = value`: other values, even of another shape or dtype, for the same tensor in the same graph."""
+    """`x.data = value`: other values, even of another shape or dtype, for the same tensor in the same graph.
+
+    It is not a write: earlier views keep the old values, so `old = x.data; x.data = new; x.data = old` restores.
+    """
     if not isinstance(value, Tensor):
         raise TypeError(f".data must be a Tensor, not {type(value).__name__}; use tensor(...)")
+    if self._storage is not None and value._storage is self._storage and path_of(value) is path_of(self):
+        return  # the last step of `x.data -= step`
     if self.requires_grad and value.dtype.kind != "f":
         raise DTypeError(f"a tensor that requires a gradient cannot take {value.dtype} data")
-    with no_grad():
-        if (value.shape, value.dtype) == (self.shape, self.dtype):
-            if value._data is not self._data:  # it is after `x.data -= step`
-                write(self, value)
-            return
-        check_write(self, value)
-    if not self.is_leaf:
+    if not self.is_leaf and (value.shape, value.dtype) != (self.shape, self.dtype):
         raise ShapeError(f"the result of an op must stay {self.dtype} {self.shape}; .detach() it first")
+    with no_grad():
+        check_write(self, value)
+    fresh = apply(DETACH, value)
     if isinstance(self, View):
-        raise ShapeError(f"a view must stay {self.dtype} {self.shape}; .clone() it first")
-    if self._storage is not None:  # its views keep the old values
+        View.__init__(self, wrap(fresh._data, self._node), fresh, None, connected=False)
+    else:
         self._storage = None
-    store(self, apply(DETACH, value)._data, self._node)
+        store(self, fresh._data, self._node)
     if self._grad is not None:
         self._grad = as_operand(self._grad, self.dtype) if self._grad.shape == self.shape else None

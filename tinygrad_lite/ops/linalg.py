@@ -133,6 +133,12 @@ def slogdet(A: Tensor) -> SignAndLog:
     return SignAndLog(apply(DET_SIGN, _square("slogdet", A)), apply(LOGABSDET, A))
 
 
+def logdet(A: Tensor) -> Tensor:
+    """The log of the determinant: NaN if that is negative."""
+    sign, logabsdet = slogdet(A)
+    return logabsdet + sign.log()
+
+
 def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     """The lower triangular L with `L @ L.mT = A`, or its transpose, for a symmetric positive definite A."""
     return apply(CHOLESKY, _square("cholesky", A).mT).mT if upper else apply(CHOLESKY, _square("cholesky", A))

@@ -11,13 +11,14 @@ import numpy as np
 from ..engine import backward, dtypes, views
 from ..engine.dispatch import TensorLike, promote_and_apply
 from ..engine.op import Op, Operand, Options
-from ..engine.tensor import Tensor
+from ..engine.tensor import Tensor, wrap
 from . import (
     arguments,
     convert,
     create,
     index,
     inplace,
+    interop,
     linalg,
     products,
     random,
@@ -26,6 +27,7 @@ from . import (
     shape,
     subscript,
 )
+from . import compositions as more
 from . import elementwise as ew
 from . import functions as fn
 from .inplace import in_place
@@ -43,23 +45,11 @@ def _comparison(function: Binary) -> Callable[[Any, object], Any]:
     return lambda self, other: function(self, other) if isinstance(other, known) else NotImplemented
 
 
-# NumPy's operators and elementwise functions, when they meet a tensor, run ours.
-UFUNCS: dict[np.ufunc, Callable[..., Tensor]] = {
-    np.add: ew.plus, np.subtract: ew.minus, np.multiply: ew.mul, np.divide: ew.true_divide, np.power: fn.pow,
-    np.floor_divide: ew.floor_divide, np.remainder: ew.remainder, np.matmul: products.matmul,
-    np.equal: ew.eq, np.not_equal: ew.ne, np.less: ew.lt, np.less_equal: ew.le, np.greater: ew.gt,
-    np.greater_equal: ew.ge, np.bitwise_and: ew.bitwise_and, np.bitwise_or: ew.bitwise_or,
-    np.bitwise_xor: ew.bitwise_xor, np.maximum: ew.maximum, np.minimum: ew.minimum, np.absolute: ew.abs,
-    np.exp: fn.exp, np.log: fn.log, np.sqrt: fn.sqrt, np.sin: fn.sin, np.cos: fn.cos, np.tanh: fn.tanh,
-}  # fmt: skip
+def _not_in_place(name: str) -> Callable[..., Tensor]:
+    def refuse(self: Tensor, *args: Any) -> Tensor:
+        raise NotImplementedError(f"{name}_: a tensor keeps its shape; write x = x.{name}(...)")
 
-
-def _ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-    if ufunc in UFUNCS and method == "__call__" and not options:
-        return UFUNCS[ufunc](*inputs)
-    if builtins.any(isinstance(out, Tensor) for out in options.get("out", ())):
-        raise TypeError("NumPy cannot write into a tensor; use .copy_()")
-    return getattr(ufunc, method)(*[x.numpy() if isinstance(x, Tensor) else x for x in inputs], **options)
+    return refuse
 
 
 class Methods(Operand):
@@ -86,7 +76,8 @@ class Methods(Operand):
     __getitem__, __setitem__ = subscript.getitem, subscript.setitem
     __len__, __iter__, __bool__, __index__ = convert.length, convert.iterate, convert.truth, convert.index
     __repr__, __format__ = convert.represent, convert.formatted
-    __array__, __array_ufunc__, __dlpack__ = convert.as_array, _ufunc, convert.dlpack
+    __array__, __array_ufunc__, __dlpack__ = convert.as_array, interop.array_ufunc, convert.dlpack
+    __array_function__ = interop.array_function
     __reduce__, __deepcopy__ = convert.reduce_for_pickle, convert.deepcopy
 
     add, sub, mul, div, true_divide = ew.add, ew.sub, ew.mul, ew.div, ew.true_divide
@@ -129,6 +120,10 @@ class Methods(Operand):
     matmul, mm, mv, bmm, dot = products.matmul, products.mm, products.mv, products.bmm, products.dot
     outer, trace = products.outer, products.trace
 
+    ravel, masked_select, argwhere, take_along_dim = more.ravel, more.masked_select, more.argwhere, more.take_along_dim
+    nansum, nanmean, median, diff, addmm = more.nansum, more.nanmean, more.median, more.diff, more.addmm
+    bincount, unique = more.bincount, more.unique
+
     bernoulli, multinomial = random.bernoulli, random.multinomial
 
     numel, is_floating_point, to, size = convert.numel, convert.is_floating_point, convert.to, convert.size
@@ -139,7 +134,9 @@ class Methods(Operand):
 
     copy_, fill_, zero_, fill_diagonal_ = inplace.copy_, inplace.fill_, inplace.zero_, inplace.fill_diagonal_
     uniform_, normal_, bernoulli_ = inplace.uniform_, inplace.normal_, inplace.bernoulli_
-    detach_ = inplace.detach_
+    detach_, random_, scatter_, scatter_add_ = inplace.detach_, inplace.random_, inplace.scatter_, inplace.scatter_add_
+    index_add_, index_copy_, index_fill_ = inplace.index_add_, inplace.index_copy_, inplace.index_fill_
+    index_copy, index_fill = inplace.index_copy, inplace.index_fill
 
     add_, sub_, mul_, div_ = in_place(add), in_place(sub), in_place(mul), in_place(div)
     remainder_, neg_, abs_, relu_ = in_place(remainder), in_place(neg), in_place(abs), in_place(relu)
@@ -148,16 +145,20 @@ class Methods(Operand):
     lerp_, clamp_, clamp_min_ = in_place(lerp), in_place(clamp), in_place(clamp_min)
     clamp_max_, masked_fill_, nan_to_num_ = in_place(clamp_max), in_place(masked_fill), in_place(nan_to_num)
     pow_, exp_, log_, sqrt_ = in_place(pow), in_place(exp), in_place(log), in_place(sqrt)
-    sigmoid_, tanh_, scatter_ = in_place(sigmoid), in_place(tanh), in_place(scatter)
-    scatter_add_, index_add_, tril_ = in_place(scatter_add), in_place(index_add), in_place(tril)
-    triu_ = in_place(triu)
+    sigmoid_, tanh_, tril_, triu_ = in_place(sigmoid), in_place(tanh), in_place(tril), in_place(triu)
+    sign_, trunc_, square_, rsqrt_ = in_place(sign), in_place(trunc), in_place(square), in_place(rsqrt)
+    sin_, cos_, log1p_, expm1_ = in_place(sin), in_place(cos), in_place(log1p), in_place(expm1)
+    fmod_, floor_divide_ = in_place(fmod), in_place(floor_divide)
+    squeeze_, unsqueeze_, transpose_, t_ = map(_not_in_place, ("squeeze", "unsqueeze", "transpose", "t"))
 
     clip, clip_, view_as, broadcast_to, nelement = clamp, clamp_, reshape_as, expand, numel
-    det, slogdet, inverse = linalg.det, linalg.slogdet, linalg.inv
+    multiply, divide, subtract, swapaxes, is_contiguous = mul, div, sub, transpose, shape.is_contiguous
+    det, slogdet, logdet, inverse = linalg.det, linalg.slogdet, linalg.logdet, linalg.inv
     device, is_cuda = arguments.device(), False
 
     def _apply(self, op: Op, operands: Sequence[Any], options: Options) -> Tensor:
-        return promote_and_apply(op, operands, options)
+        # In a rule, a NumPy scalar is a constant that already has the right dtype.
+        return promote_and_apply(op, [wrap(x) if isinstance(x, np.generic) else x for x in operands], options)
 
     def __pos__(self: Any) -> Tensor:
         return self  # type: ignore[no-any-return]
@@ -197,6 +198,12 @@ class Methods(Operand):
         """The number of dimensions."""
         return len(self.shape)
 
+    ndimension = dim
+
+    def element_size(self: Any) -> builtins.int:
+        """The bytes that one element takes."""
+        return builtins.int(self.dtype.itemsize)
+
     def where(self: Any, condition: Tensor, other: TensorLike) -> Tensor:
         """This tensor where the condition holds, and `other` elsewhere."""
         return ew.where(condition, self, other)  # type: ignore[no-any-return]
@@ -209,8 +216,9 @@ class Methods(Operand):
         """An error: there is only the CPU."""
         return convert.to(self, "cuda")
 
-    type = type_as = convert.to
+    type, type_as = convert.as_type, convert.to
     half, float, double = map(convert.converter, (dtypes.float16, dtypes.float32, dtypes.float64))
+    char, short = map(convert.converter, (dtypes.int8, dtypes.int16))
     byte, int, long, bool = map(convert.converter, (dtypes.uint8, dtypes.int32, dtypes.int64, dtypes.boolean))
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 import os
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Self, Unpack
 
@@ -19,7 +20,7 @@ from ..engine.dtypes import DType, float32, float64, int64
 from ..engine.errors import DTypeError, ShapeError
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Shape, Value
-from ..engine.primitives import DETACH
+from ..engine.primitives import ADD, DETACH
 from ..engine.tensor import Tensor, wrap
 from ..engine.writes import store
 from .arguments import Device, Size, check_device, need_float
@@ -92,8 +93,16 @@ def _multinomial(rng: np.random.Generator, weights: Array, count: int, replaceme
         raise ValueError("weights must be finite and not negative")
     if ((rows > 0).sum(-1) < (1 if replacement else count)).any():
         raise ValueError("a row has too few positive weights for that many samples")
-    drawn = [rng.choice(len(row), count, replacement, row / row.sum()) for row in rows]
-    return np.array(drawn, int64).reshape(*weights.shape[:-1], count)
+    if replacement:
+        # NumPy orders complex numbers by the real part first, so one search serves all the rows.
+        edges, row = rows.cumsum(-1), np.arange(len(rows))[:, None]
+        darts = rng.random((len(rows), count))
+        drawn = np.searchsorted((row + 1j * (edges / edges[:, -1:])).ravel(), row + 1j * darts, "right")
+        drawn -= row * rows.shape[1]
+    else:
+        # A race: each position waits for a random time, at a rate that is its weight, and the first ones win.
+        drawn = np.argsort(np.log(rng.standard_exponential(rows.shape)) - np.log(rows))[:, :count]
+    return np.ascontiguousarray(drawn, int64).reshape(*weights.shape[:-1], count)
 
 
 UNIFORM64 = from_numpy_generator("rand", lambda rng, shape: rng.random(shape))
@@ -161,12 +170,16 @@ def set_rng_state(new_state: Tensor) -> None:
     default_generator.set_state(new_state)
 
 
+_DRAWING = threading.RLock()  # two threads must not get the same key
+
+
 def draw(op: Op, generator: Generator | None, *inputs: Tensor, **options: Any) -> Tensor:
     """Run a random op with the generator's next key. A draw that fails does not use the key up."""
     counter = (generator or default_generator).counter
-    advanced = counter + STEP
-    result = apply(op, apply(KEY, advanced), *inputs, **options)
-    store(counter, advanced._data, None)
+    with _DRAWING:
+        advanced = apply(ADD, counter, wrap(np.int64(STEP)))
+        result = apply(op, apply(KEY, advanced), *inputs, **options)
+        store(counter, advanced._data, None)
     return result
 
 

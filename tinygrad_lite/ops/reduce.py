@@ -17,7 +17,7 @@ from ..engine.op import Kind, Op, Shape, Value
 from ..engine.primitives import CAST, KEEP, RESHAPE, SUM, unreduce
 from ..engine.tensor import Tensor
 from .arguments import Dims, dims_of, need_float, numpy_names
-from .elementwise import CLAMP_MAX, CLAMP_MIN, LARGER, SMALLER, masked_fill, maximum, minimum
+from .elementwise import CLAMP_MAX, CLAMP_MIN, LARGER, SMALLER, masked_fill, maximum, minimum, mul
 from .functions import EXP, LOG, sqrt
 from .index import gather
 
@@ -154,7 +154,10 @@ def var(
 
 def root(total: Tensor, p: float = 2) -> Tensor:
     """`total ** (1 / p)`, with a gradient of 0, not NaN, at the kink where everything is 0."""
-    return masked_fill(sqrt(total) if p == 2 else total ** (1 / p), total == 0, 0 if p > 0 else math.inf)
+    if p < 0:
+        return masked_fill(total ** (1 / p), total == 0, math.inf)
+    moved = total + (total == 0)  # to 1, where the root is smooth; the last factor brings it back
+    return mul(sqrt(moved) if p == 2 else moved ** (1 / p), total != 0)
 
 
 @numpy_names

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from ..engine.dispatch import apply
+from ..engine.dispatch import apply, as_int
 from ..engine.dtypes import DType
 from ..engine.errors import OutOfRangeError
 from ..engine.graph import Array
@@ -16,7 +16,7 @@ from ..engine.tensor import Tensor
 from .arguments import axis_of, numpy_names
 from .index import gather
 from .reduce import ValuesAndIndices, accumulator
-from .shape import CAT, SLICE, clone, flatten, narrow, reverse, transpose, unsqueeze
+from .shape import CAT, SLICE, clone, flatten, reverse, transpose, unsqueeze
 
 # The primitives work along the last dimension.
 
@@ -110,13 +110,33 @@ def _argsort(x: Array, descending: bool) -> Array:
     """Equal elements keep their order, and NaN counts as the largest."""
     if descending:
         return x.shape[-1] - 1 - _argsort(x[..., ::-1], False)[..., ::-1]
-    return np.argsort(x, kind="stable")
+    if x.shape[-1] < 256 or x.itemsize < 4:
+        return np.argsort(x, kind="stable")
+    # NumPy's unstable sort is several times as fast. A second one, of integers, puts the ties in order.
+    order = np.argsort(x)
+    values = np.take_along_axis(x, order, -1)
+    rises = (values[..., 1:] != values[..., :-1]) & (values[..., :-1] == values[..., :-1])
+    if rises.all():
+        return order
+    order[..., 1:] += np.cumsum(rises, -1) << 32
+    return np.sort(order) & 0xFFFFFFFF
+
+
+def _top(x: Array, k: int, descending: bool) -> Array:
+    """The first k of `_argsort`, without sorting the rest."""
+    size = x.shape[-1]
+    if not 0 < 4 * k <= size:
+        return _argsort(x, descending)[..., :k].copy()
+    chosen = np.argpartition(x, size - k)[..., size - k :] if descending else np.argpartition(x, k - 1)[..., :k]
+    chosen = np.sort(chosen)
+    return np.take_along_axis(chosen, _argsort(np.take_along_axis(x, chosen, -1), descending), -1)
 
 
 ARGSORT = Op("argsort", _argsort)
+TOP = Op("topk", _top)
 
 
-def _along(op: Op, input: Tensor, dim: int, **options: bool) -> Tensor:
+def _along(op: Op, input: Tensor, dim: int, **options: int) -> Tensor:
     if axis_of(op.name, dim, input.ndim) == input.ndim - 1:
         return apply(op, input, **options)
     if input.ndim == 0:
@@ -167,6 +187,5 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     size = (input.shape or (1,))[axis_of("topk", dim, input.ndim)]
     if not 0 <= k <= size:
         raise OutOfRangeError(f"topk: k={k} does not fit dim {dim} of shape {input.shape}")
-    indices = argsort(input, dim, descending=largest)
-    indices = narrow(indices, dim, 0, k) if input.ndim else indices
+    indices = _along(TOP, input, dim, k=as_int(k) if input.ndim else 1, descending=largest)
     return ValuesAndIndices(gather(input, dim, indices), indices)

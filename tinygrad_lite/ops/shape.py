@@ -133,11 +133,14 @@ def view(input: Tensor, *shape: Size) -> Tensor:
     return result
 
 
+def is_contiguous(input: Tensor) -> bool:
+    """Whether the elements are in order, with no gaps. Only a view can be otherwise."""
+    return views.path_of(input) is None or bool(views.layout(input).flags.c_contiguous)
+
+
 def contiguous(input: Tensor) -> Tensor:
     """The tensor itself if its elements are in order, and otherwise a copy."""
-    if views.path_of(input) is None or views.bare(input)._data.flags.c_contiguous:
-        return input
-    return clone(input)
+    return input if is_contiguous(input) else clone(input)
 
 
 def reshape_as(input: Tensor, other: Tensor) -> Tensor:

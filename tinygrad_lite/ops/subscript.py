@@ -114,7 +114,7 @@ def _slice(input: Tensor, key: Key) -> Tensor:
     parsed = parse(input.shape, as_vectors)
     taken = apply(TAKE, follow(input, parsed.steps()), *[key[position] for position in traced])
     path = views.Path(views.path_of(input), SLICE, {"key": key})
-    return views.View(taken, input, path, connected=local.state.grad_enabled)
+    return views.view_along(path, input, taken)
 
 
 def getitem(input: Tensor, key: Any) -> Tensor:
@@ -122,6 +122,10 @@ def getitem(input: Tensor, key: Any) -> Tensor:
         return views.view(SLICE, input, key=(key, ...))
     if isinstance(key, Tensor) and key.dtype == int64 and key.ndim and input.ndim:
         return apply(TAKE, input, key)
+    if type(key) is slice and input.ndim:
+        return views.view(SLICE, input, key=(_part(key), ...))
+    if isinstance(key, Tensor) and key.dtype == boolean and key.ndim > 1 and key.shape == input.shape:
+        input, key = input.flatten(), key.flatten()  # one list of positions in place of one for each dimension
     parsed = parse(input.shape, key)
     if not parsed.indices:
         return _slice(input, parsed.basic)
@@ -133,6 +137,9 @@ def getitem(input: Tensor, key: Any) -> Tensor:
 
 
 def setitem(input: Tensor, key: Any, value: Any) -> None:
+    if type(key) is int and isinstance(value, Tensor) and value.dtype is input.dtype and input.shape:
+        write(input, fitted(value, input.shape[1:]), ((SLICE, {"key": (key, ...)}),))
+        return
     if isinstance(value, list | tuple):
         value = import_data(value, input.dtype)
     result_dtype("assignment", (value,))  # refuses what is not a number

@@ -1,0 +1,148 @@
+"""Everyday functions that are a few lines of other ops, and so need no derivative of their own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ..engine.errors import OutOfRangeError, ShapeError
+from ..engine.tensor import Tensor
+from .arguments import Dims, axis_of, dims_of, need_integer, numpy_names
+from .create import ones_like, zeros
+from .elementwise import isnan, masked_fill
+from .index import gather, index_add, nonzero, pad, scatter
+from .products import matmul, mm
+from .reduce import ValuesAndIndices, std, var, vector_norm
+from .scan import argsort, sort
+from .shape import broadcast_shapes, broadcast_tensors, cat, flatten, narrow
+
+
+def ravel(input: Tensor) -> Tensor:
+    """All the elements as a vector."""
+    return flatten(input)
+
+
+def _at_least(ndim: int, tensors: Sequence[Tensor]) -> list[Tensor]:
+    return [tensor.reshape((1,) * (ndim - tensor.ndim) + tensor.shape) for tensor in tensors]
+
+
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join vectors end to end, or matrices side by side."""
+    return cat(_at_least(1, tensors), int(any(tensor.ndim > 1 for tensor in tensors[:1])))
+
+
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join vectors or matrices, each below the last."""
+    return cat(_at_least(2, tensors))
+
+
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """A vector of the elements where `mask` is true."""
+    if mask.dtype.kind != "b":
+        raise ShapeError(f"masked_select needs a bool mask, not {mask.dtype}; compare, as in `mask != 0`")
+    values, chosen = broadcast_tensors(input, mask)
+    return values[chosen]
+
+
+def argwhere(input: Tensor) -> Tensor:
+    """The position of each non-zero element, one to a row."""
+    return nonzero(input)  # type: ignore[no-any-return]
+
+
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """`gather`, with the other dimensions broadcast."""
+    if dim is None or input.ndim == 0:
+        return gather(flatten(input), 0, flatten(indices)).reshape(-1 if dim is None else ())
+    axis = axis_of("take_along_dim", dim, input.ndim)
+    shape = broadcast_shapes(*[(*x.shape[:axis], 1, *x.shape[axis + 1 :]) for x in (input, indices)])
+    sizes = (*shape[:axis], -1, *shape[axis + 1 :])
+    return gather(input.expand(sizes), axis, indices.expand(sizes))
+
+
+def var_mean(input: Tensor, dim: Dims = None, *, keepdim: bool = False, **options: Any) -> tuple[Tensor, Tensor]:
+    """`var` and `mean`."""
+    return var(input, dim, keepdim=keepdim, **options), input.mean(dim, keepdim)
+
+
+def std_mean(input: Tensor, dim: Dims = None, *, keepdim: bool = False, **options: Any) -> tuple[Tensor, Tensor]:
+    """`std` and `mean`."""
+    return std(input, dim, keepdim=keepdim, **options), input.mean(dim, keepdim)
+
+
+@numpy_names
+def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The sum of the elements that are not NaN."""
+    return masked_fill(input, isnan(input), 0).sum(dim, keepdim)
+
+
+@numpy_names
+def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The average of the elements that are not NaN."""
+    return nansum(input, dim, keepdim) / (~isnan(input)).sum(dim, keepdim)
+
+
+@numpy_names
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The middle element, the lower of two; or `(values, indices)` along `dim`. NaN if any element is."""
+    if dim is None:
+        return median(flatten(input), 0).values
+    size = (input.shape or (1,))[axis_of("median", dim, input.ndim)]
+    if size == 0:
+        raise OutOfRangeError(f"median: there is no element to choose along dim {dim} of shape {input.shape}")
+    order = argsort(input, dim)
+    middle = narrow(order, dim, (size - 1) // 2, 1) if input.ndim else order
+    indices = isnan(input).argmax(dim, True).where(isnan(input).any(dim, True), middle)
+    return ValuesAndIndices(*[x if keepdim else x.squeeze(dim) for x in (gather(input, dim, indices), indices)])
+
+
+def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
+    """Each element along `dim` minus the one before it, `n` times over."""
+    for _ in range(min(n, size := input.size(dim))):
+        size -= 1
+        input = narrow(input, dim, 1, size) - narrow(input, dim, 0, size)
+    return input
+
+
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """How often each of 0, 1, 2, ... occurs in a vector, or the sum of its weights."""
+    index = input.long() if input.dtype.kind == "u" else input
+    need_integer("bincount", index)
+    amounts = ones_like(index.long()) if weights is None else weights
+    size = max(int(index.max()) + 1 if index.numel() else 0, minlength)
+    return index_add(zeros(size, dtype=amounts.dtype), 0, index, amounts)
+
+
+def unique(input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False) -> Any:
+    """The different values, in order; and on request where each element went, and how many went there."""
+    values, order = sort(flatten(input).detach())
+    first = pad(values[1:] != values[:-1], (min(len(values), 1), 0), value=True)
+    groups = first.cumsum(0) - 1
+    extras = [scatter(groups, 0, order, groups).reshape(input.shape)] if return_inverse else []
+    extras += [bincount(groups)] if return_counts else []
+    return (values[first], *extras) if extras else values[first]
+
+
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """`beta * input + alpha * (mat1 @ mat2)`."""
+    product = mm(mat1, mat2) * alpha
+    return product + input.expand(product.shape) * beta if beta else product
+
+
+def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] = 2) -> Tensor:
+    """Sum products over the last `dims` dimensions of `a` and the first of `b`, or over two lists of them."""
+    left, right = (range(-dims, 0), range(dims)) if isinstance(dims, int) else dims
+    a, b = a.movedim(left, range(-len(left), 0)), b.movedim(right, range(len(right)))
+    rows, inner, columns = a.shape[: a.ndim - len(left)], b.shape[: len(right)], b.shape[len(right) :]
+    if a.shape[len(rows) :] != inner:
+        raise ShapeError(f"tensordot: the sizes to sum over differ: {a.shape[len(rows) :]} and {inner}")
+    n, k, m = map(math.prod, (rows, inner, columns))
+    return matmul(a.reshape(n, k), b.reshape(k, m)).reshape(rows + columns)
+
+
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
+    """The distance from each row of `x1` to each row of `x2`."""
+    dims_of("cdist", (-2, -1), min(x1.ndim, x2.ndim))
+    if x1.shape[-1] != x2.shape[-1]:
+        raise ShapeError(f"cdist: the rows of shapes {x1.shape} and {x2.shape} must be equally long")
+    return vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
