@@ -16,6 +16,7 @@ from .digits import DataError, Digits, Splits
 
 IDX_NAMES = ("train-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte")
 NPZ_NAMES = ("x_train", "y_train", "x_test", "y_test")
+FULL_SIZES = (60_000, 10_000)
 DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile)
 
 Named = tuple[str, NDArray[np.integer]]  # an array, and what to call it in an error
@@ -35,8 +36,8 @@ def read_mnist(path: str | os.PathLike[str]) -> Splits:
     except OSError as error:
         raise DataError(f"cannot read {error.filename or path}: {error.strerror or error}") from None
     train, test = _paired(*arrays[:2]), _paired(*arrays[2:])
-    if (len(train.labels), len(test.labels)) == (10_000, 60_000):
-        raise DataError(f"{arrays[0][0]} has 10,000 images and {arrays[2][0]} 60,000: training and test are swapped")
+    if (len(test.labels), len(train.labels)) == FULL_SIZES:
+        raise DataError(f"{arrays[0][0]} has fewer images than {arrays[2][0]}: training and test are swapped")
     return Splits(train, test)
 
 

@@ -12,6 +12,7 @@ from matplotlib.ticker import PercentFormatter
 from .. import nn, viz
 from ..datasets import Digits
 from ..nn import functional as F
+from ..viz.picture import RendererMissing
 from .training import LABELS, Run
 
 COLOURS = {"without": "#d55e00", "with": "#0072b2", "mistake": "#777777"}
@@ -71,5 +72,8 @@ def save_graph(model: nn.Module, digits: Digits, path: Path) -> Path:
     """Draw one forward and backward pass. Returns the file, which holds DOT if there is no renderer."""
     images, labels = digits
     picture = viz.draw(lambda: F.cross_entropy(model(images), labels), model=model)
-    picture.save(path)
-    return path
+    try:
+        return picture.save(path)
+    except RendererMissing as advice:
+        print(f"Saving the graph as DOT, because {advice}")
+        return picture.save(path.with_suffix(".dot"))

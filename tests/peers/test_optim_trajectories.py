@@ -1,0 +1,93 @@
+"""Optimizers and schedulers take the steps that PyTorch's take."""
+
+import numpy as np
+import pytest
+
+import tinygrad_lite as tl
+from tinygrad_lite.tree import tree_map
+
+torch = pytest.importorskip("torch")
+
+OPTIMIZERS = [
+    ("SGD", {}),
+    ("SGD", {"momentum": 0.9, "dampening": 0.3, "weight_decay": 0.1}),
+    ("SGD", {"momentum": 0.9, "nesterov": True, "maximize": True}),
+    ("Adam", {}),
+    ("Adam", {"betas": (0.8, 0.9), "eps": 1e-2, "weight_decay": 0.1, "amsgrad": True, "maximize": True}),
+    ("AdamW", {}),
+    ("AdamW", {"weight_decay": 0.5, "amsgrad": True}),
+    ("RMSprop", {}),
+    ("RMSprop", {"alpha": 0.9, "eps": 1e-2, "momentum": 0.5, "centered": True, "weight_decay": 0.1}),
+    ("Adagrad", {}),
+    ("Adagrad", {"lr_decay": 0.1, "initial_accumulator_value": 0.5, "eps": 1e-2, "weight_decay": 0.1}),
+    ("Adadelta", {}),
+    ("Adadelta", {"rho": 0.5, "eps": 1e-2, "weight_decay": 0.1}),
+]
+
+
+def start(library, name, options, dtype="float64"):
+    rng = np.random.default_rng(0)
+    params = [library.tensor(rng.normal(size=shape).astype(dtype), requires_grad=True) for shape in ((4, 3), 3, ())]
+    groups = [{"params": params[:1]}, {"params": params[1:], "lr": 0.02}]
+    return getattr(library.optim, name)(groups, **options), params
+
+
+def descend(optimizer, params, steps):
+    weight, bias, rare = params
+    path = []
+    for step in steps:
+        optimizer.zero_grad()
+        loss = (weight * (1 + step % 5) + bias).sin().mean()
+        (loss + rare.cos() if step % 3 == 1 else loss).backward()  # `rare` often has no gradient
+        optimizer.step()
+        path.append([number for param in params for number in param.reshape(-1).tolist()])
+    return path
+
+
+@pytest.mark.parametrize(("name", "options"), OPTIMIZERS)
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-11), ("float32", 1e-5)])
+def test_fifty_steps(name, options, dtype, tolerance):
+    ours, theirs = (descend(*start(library, name, options, dtype), range(50)) for library in (tl, torch))
+    np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize(("name", "options"), OPTIMIZERS)
+def test_a_run_carries_on_from_pytorchs_state(name, options):
+    theirs, their_params = start(torch, name, options)
+    descend(theirs, their_params, range(5))
+    ours, params = start(tl, name, {})
+    for param, their_param in zip(params, their_params, strict=True):
+        param.data = tl.tensor(their_param.detach().numpy())
+    ours.load_state_dict(tree_map(lambda v: tl.tensor(v.numpy()) if torch.is_tensor(v) else v, theirs.state_dict()))
+    np.testing.assert_allclose(descend(ours, params, range(5)), descend(theirs, their_params, range(5)), atol=1e-11)
+
+
+SCHEDULES = {
+    "step": lambda S, o: S.StepLR(o, 7, 0.5),
+    "multistep": lambda S, o: S.MultiStepLR(o, [3, 20, 20]),
+    "exponential": lambda S, o: S.ExponentialLR(o, 0.9),
+    "linear": lambda S, o: S.LinearLR(o, 0.1, 0.8, 12),
+    "cosine": lambda S, o: S.CosineAnnealingLR(o, 11, 1e-4),
+    "restarts": lambda S, o: S.CosineAnnealingWarmRestarts(o, 5, 2, 1e-4),
+    "even restarts": lambda S, o: S.CosineAnnealingWarmRestarts(o, 7),
+    "lambda": lambda S, o: S.LambdaLR(o, [lambda epoch: 0.9**epoch, lambda epoch: epoch / 10]),
+    "one cycle": lambda S, o: S.OneCycleLR(o, [0.1, 0.5], 51),
+    "linear cycle": lambda S, o: S.OneCycleLR(o, 0.1, epochs=6, steps_per_epoch=9, anneal_strategy="linear"),
+    "sequential": lambda S, o: S.SequentialLR(o, [S.LinearLR(o, 0.1), S.CosineAnnealingLR(o, 45)], [5]),
+    "plateau": lambda S, o: S.ReduceLROnPlateau(o, patience=2, factor=0.5, cooldown=1, min_lr=[1e-4, 1e-3]),
+    "plateau up": lambda S, o: S.ReduceLROnPlateau(o, "max", 0.8, 1, threshold=0.1, threshold_mode="abs"),
+}
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_schedules(name):
+    def settings(library):
+        optimizer, _ = start(library, "Adam", {})
+        schedule, found = SCHEDULES[name](library.optim.lr_scheduler, optimizer), []
+        for metric in np.random.default_rng(1).random(50):
+            found.append([(group["lr"], group["betas"][0]) for group in optimizer.param_groups])
+            optimizer.step()
+            schedule.step(*([metric] if "plateau" in name else []))
+        return found
+
+    np.testing.assert_allclose(settings(tl), settings(torch), rtol=1e-10)

@@ -1,0 +1,196 @@
+"""The optimizers. tests/peers/test_optim_peer.py follows PyTorch's trajectories."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import tinygrad_lite as tl
+from tinygrad_lite import nn, optim
+
+KINDS = [
+    (optim.SGD, {}),
+    (optim.SGD, {"momentum": 0.9, "nesterov": True, "weight_decay": 0.01}),
+    (optim.Adam, {"amsgrad": True}),
+    (optim.AdamW, {}),
+    (optim.RMSprop, {"momentum": 0.5, "centered": True}),
+    (optim.Adagrad, {"lr_decay": 0.1}),
+    (optim.Adadelta, {}),
+]
+
+
+class SignMomentum(optim.Optimizer):
+    """A user's optimizer, written as it would be for PyTorch."""
+
+    def __init__(self, params, lr, beta=0.5):
+        super().__init__(params, {"lr": lr, "beta": beta})
+
+    @tl.no_grad()
+    def step(self):
+        for group in self.param_groups:
+            for p in group["params"]:
+                state = self.state[p]
+                if len(state) == 0:
+                    state["average"] = tl.zeros_like(p)
+                state["average"].mul_(group["beta"]).add_(p.grad.data)
+                p.data.add_(state["average"].sign(), alpha=-group["lr"])
+
+
+def parameter(*values):
+    return tl.tensor(values, dtype=tl.float32, requires_grad=True)
+
+
+def descend(optimizer, w, steps=1):
+    for _ in range(steps):
+        optimizer.zero_grad()
+        (w * w).sum().backward()
+        optimizer.step()
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "expected"),
+    [
+        (optim.SGD, {}, 0.64),  # 1 - 0.1 * 2, then 0.8 - 0.1 * 1.6
+        (optim.SGD, {"momentum": 0.5}, 0.8 - 0.1 * (1 + 1.6)),
+        (optim.SGD, {"momentum": 0.5, "dampening": 0.5}, 0.8 - 0.1 * (1 + 0.8)),
+        (optim.SGD, {"momentum": 0.5, "nesterov": True}, 0.7 - 0.1 * (1.4 + 0.5 * 2.4)),
+        (optim.SGD, {"weight_decay": 1.0}, 0.49),
+        (optim.SGD, {"maximize": True}, 1.44),
+        (optim.Adam, {"betas": (0.5, 0.5)}, 0.9 - 0.1 * (1.4 / 0.75) / (2.62 / 0.75) ** 0.5),
+        (optim.AdamW, {"betas": (0, 0), "weight_decay": 1.0}, 0.8 * 0.9 - 0.1),
+        (optim.RMSprop, {"alpha": 0.75}, 0.8 - 0.1 * 1.6 / 1.39**0.5),
+        (optim.Adagrad, {}, 0.9 - 0.1 * 1.8 / 7.24**0.5),
+        (optim.Adadelta, {"rho": 1.0}, 0.64),  # both averages stay 0, which leaves SGD
+        (SignMomentum, {}, 0.8),
+    ],
+)
+def test_two_steps_by_hand(kind, options, expected):
+    w = parameter(1)
+    descend(kind([w], lr=0.1, **options), w, steps=2)
+    assert w.item() == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize(("kind", "options"), KINDS)
+@pytest.mark.parametrize("dtype", [tl.float32, tl.float64])
+def test_a_step_keeps_dtypes_and_gradients_and_skips_unused_parameters(kind, options, dtype):
+    w, unused = tl.tensor(2.0, dtype=dtype, requires_grad=True), parameter(5)
+    optimizer = kind([w, unused], lr=0.1, **options)
+    descend(optimizer, w)
+    optimizer.step()
+    assert (w.dtype, w.is_leaf, w.grad.item(), unused.item()) == (dtype, True, 4, 5)
+    assert w.item() < 2
+
+
+def test_a_parameter_listed_twice_takes_one_step():
+    w = parameter(1)
+    descend(optim.SGD([w, w], lr=0.25), w)
+    assert w.item() == 0.5
+
+
+def test_groups_have_their_own_settings_and_can_be_added():
+    a, b, c = parameter(1), parameter(1), parameter(1)
+    optimizer = optim.SGD([{"params": [a]}, {"params": b, "lr": 0.5}], lr=0.25)
+    optimizer.add_param_group({"params": [("c", c)], "lr": 1.0, "name": "late"})
+    (a + b + c).sum().backward()
+    optimizer.step()
+    assert [a.item(), b.item(), c.item()] == [0.75, 0.5, 0]
+    assert "name: late" in repr(optimizer)
+
+
+def test_closure_and_zero_grad():
+    w = parameter(1)
+    optimizer = optim.SGD([w], lr=0.25)
+    with tl.no_grad():
+        assert optimizer.step(lambda: (w * w).sum().backward() or "loss") == "loss"
+    assert w.item() == 0.5
+    optimizer.zero_grad(set_to_none=False)
+    assert w.grad.tolist() == [0]
+    optimizer.zero_grad()
+    assert w.grad is None
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda w: optim.SGD(w), "model.parameters"),
+        (lambda w: optim.SGD(nn.Linear(1, 1)), "model.parameters"),
+        (lambda w: optim.SGD(nn.Sequential(nn.Linear(1, 1))), r"\.parameters"),
+        (lambda w: optim.SGD([]), "empty"),
+        (lambda w: optim.SGD({w}), "no fixed order"),
+        (lambda w: optim.SGD([w * 2]), "non-leaf"),
+        (lambda w: optim.SGD([{"params": [w]}, {"params": [w]}]), "more than one"),
+        (lambda w: optim.SGD([w], lr=-1), "lr must be at least 0"),
+        (lambda w: optim.SGD([w], lr=float("nan")), "lr must be at least 0"),
+        (lambda w: optim.SGD([w], lr="1e-3"), "lr must be a number"),
+        (lambda w: optim.SGD([{"params": [w], "momentum": -1}]), "momentum"),
+        (lambda w: optim.SGD([w], nesterov=True), "needs a momentum"),
+        (lambda w: optim.Adam([w], betas=(0.9, 1)), "betas"),
+        (lambda w: optim.Adam([w], momentum=0.9), "unexpected argument 'momentum'"),
+        (lambda w: optim.Adam([w], differentiable=True), "not supported"),
+        (lambda w: optim.Adadelta([w], rho=2), "rho"),
+    ],
+)
+def test_bad_arguments(make, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        make(parameter(1))
+
+
+def test_state_dict_is_a_snapshot_that_two_optimizers_can_load():
+    w = parameter(1, 2)
+    optimizer = optim.Adam([w], lr=0.1, foreach=True, fused=False)
+    descend(optimizer, w)
+    state = optimizer.state_dict()
+    twin = optim.Adam([w])
+    twin.load_state_dict(state)
+    descend(optimizer, w)
+    descend(twin, w, steps=2)
+    twin.param_groups[0]["lr"] = 5
+    assert [each["step"].item() for each in (state["state"][0], optimizer.state[w], twin.state[w])] == [1, 2, 3]
+    assert state["param_groups"][0]["lr"] == 0.1
+    with pytest.raises(RuntimeError, match="load_state_dict"):
+        state["state"][0]["exp_avg"].zero_()
+
+
+@pytest.mark.parametrize(
+    ("kind", "sizes", "message"),
+    [(optim.Adam, [1], r"shape \(1,\)"), (optim.Adam, [2, 2], r"groups of \[2\]"), (optim.SGD, [2], "not from Adam")],
+)
+def test_a_state_that_does_not_fit_changes_nothing(kind, sizes, message):
+    others = [tl.ones(size, requires_grad=True) for size in sizes]
+    other, w = kind(others, lr=0.5), parameter(1, 2)
+    descend(other, others[0])
+    optimizer = optim.Adam([w], lr=0.1)
+    descend(optimizer, w, steps=2)
+    with pytest.raises(ValueError, match=message):
+        optimizer.load_state_dict(other.state_dict())
+    assert (optimizer.param_groups[0]["lr"], optimizer.state[w]["step"].item()) == (0.1, 2)
+
+
+def test_a_deep_copy_trains_its_own_parameters():
+    w = parameter(1, 2)
+    optimizer = optim.Adam([w], lr=0.1)
+    descend(optimizer, w)
+    twin_w, twin = copy.deepcopy((w, optimizer))
+    descend(optimizer, w)
+    descend(twin, twin_w)
+    assert twin_w.tolist() == w.tolist()
+
+
+@pytest.mark.parametrize(("kind", "options"), [*KINDS, (SignMomentum, {})])
+def test_a_compiled_step_follows_eager_under_a_schedule(kind, options):
+    from tinygrad_lite.compiler import Compiled
+
+    def trajectory(wrap):
+        w = parameter(1, -2, 3)
+        optimizer = kind([w], lr=0.1, **options)
+        schedule = optim.lr_scheduler.CosineAnnealingLR(optimizer, 20)
+        step, path = wrap(lambda: descend(optimizer, w)), []
+        for _ in range(20):
+            step()
+            schedule.step()
+            path.append(w.tolist())
+        return path, step
+
+    path, step = trajectory(lambda step: Compiled(step, fullgraph=True, native=False))
+    assert step.replays >= 10
+    np.testing.assert_allclose(path, trajectory(lambda step: step)[0], rtol=1e-5, atol=1e-6)
