@@ -118,7 +118,7 @@ def run(args: argparse.Namespace) -> int:
         if not getattr(result, "requires_grad", False):
             raise ValueError("the expression has no variable to differentiate by; try: explain 'x**2' x=3")
         trace = read_graph(result)
-        name_everything(trace, [variables, {} if "L" in variables or result.shape else {"L": result}], None)
+        name_everything(trace, [variables], None)
         trace.walk_back(hooks=False, parts=True)
         steps = Steps(trace)
         print(steps)

@@ -19,6 +19,7 @@ from .statements import Statements
 from .trace import Group, Role, Trace, Value, held
 
 FONT = "Helvetica,Arial,sans-serif"
+MOST_NAMES = 4
 
 
 class Arrow(NamedTuple):
@@ -31,16 +32,20 @@ class Diagram:
     def __init__(self, trace: Trace, depth: int | None = None, every_op: bool = False) -> None:
         if depth is not None and (not isinstance(depth, int) or depth < 0):
             raise ValueError(f"depth must be None or a whole number from 0 up, not {depth!r}")
-        self.trace, self.statements = trace, Statements(trace)
+        self.trace, self.statements = trace, Statements(trace, exact=every_op)
         self.boxes = Folder(self.statements, every_op).fold(depth)
         self.ids = {box: position for position, box in enumerate(self.boxes)}
         self.twin_of = {value: twin for box in self.boxes for twin in (box, *box.twins) for value in twin.members}
         self.box_of = {value: box for box in self.boxes for twin in (box, *box.twins) for value in twin.members}
         self.arrows, self.exports = self._connect()
+        for box in self.boxes:
+            if box.twins and box.head.op is not None:  # a variable is left holding the last repetition's value
+                box.head.name = box.head.name or box.twins[-1].head.name
         shown = [value for box in self.boxes for value in self.outputs(box)]
         self.names = Names(self.statements.heads if every_op else shown, trace.root)
         if not every_op:
-            self._name_after_first_turn()
+            self._share_names()
+        self.sizes = Counter(group for box in self.boxes if box.head.op is not None for group in box.path)
         self.framed = self._framed()
         fault = find_fault(trace)
         self.fault = None if fault is None else self.box_of[self.statements.head_for(fault.origin.value)]
@@ -57,48 +62,63 @@ class Diagram:
                 tail, maker = self.box_of[operand], self.twin_of[operand]
                 if maker is not user:
                     exports.add(operand)
-                    arrows[Arrow(tail, head, operand.op is not None and self.ids[tail] >= self.ids[head])] = None
+                    carried = operand.op is not None and bool(tail.twins) and self.ids[tail] >= self.ids[head]
+                    arrows[Arrow(tail, head, carried)] = None
         return list(arrows), exports
 
     def _framed(self) -> set[Group]:
         """The groups that get a frame. A layer of one op says its name in its box, and the whole model needs none."""
         ops = [box for box in self.boxes if box.head.op is not None]
-        sizes = Counter(group for box in ops for group in box.path)
-        return {
-            group
-            for group, size in sizes.items()
-            if isinstance(group, Loop) or group.kernel or (size > 1 and (group.name or group.module is None))
-        }
+        sizes = self.sizes
+        framed = {group for group, size in sizes.items() if size > 1 and (group.name or group.module is None)}
+        for path in {box.path for box in ops}:
+            for level, loop in enumerate(path):
+                if isinstance(loop, Loop):  # one frame does for a loop and the blocks that have the same boxes
+                    same = [group for group in path if sizes[group] == sizes[loop] and not isinstance(group, Loop)]
+                    framed -= set(same)
+                    loop.name = next((_caption(group) for group in same if group in path[level:]), "")
+        return framed | {group for group in sizes if isinstance(group, Loop) or group.kernel}
 
-    def _name_after_first_turn(self) -> None:
+    def _share_names(self) -> None:
+        """Values that the picture does not tell apart go by one name: later repetitions, and the pieces of a split."""
         for box in self.boxes:
+            for value in box.members:
+                if value in self.exports and value not in self.names:
+                    self.names[value] = self.names[self.outputs(box)[0]]
             for twin in box.twins:
                 for value, original in zip(reversed(twin.members), reversed(box.members), strict=False):
-                    if value in self.exports and original in self.names:
+                    if value in self.exports:
                         self.names[value] = self.names[original]
 
+    def _exported(self, box: Box) -> list[Value]:
+        return [value for value in box.members if value in self.exports] or [box.head]
+
     def outputs(self, box: Box) -> list[Value]:
-        return [value for value in box.members if value in self.exports][-3:] or [box.head]
+        """The values that a box is named after. It shows the last one's numbers."""
+        exported = self._exported(box)
+        return exported if len(exported) <= MOST_NAMES else exported[-1:]
 
     def title(self, box: Box) -> str:
         if box.group is None:
             return self.statements.line(box.head, self.names)
         if box.head.op is None:
             return box.group.title
-        operands = [o for value in box.members for o in self.statements.operands(value) if self.twin_of[o] is not box]
-        given = list(dict.fromkeys(operands))
-        arguments = [self.names[operand] for operand in given[:4]] + ["…"] * (len(given) > 4)
-        return (
-            f"{', '.join(self.names[value] for value in self.outputs(box))} = {box.group.title}({', '.join(arguments)})"
-        )
+        used = [o for value in box.members for o in self.statements.operands(value) if self.twin_of[o] is not box]
+        passed = [value for value in map(self.trace.find, box.group.arguments) if value is not None]
+        in_order = [head for value in passed for head in self.statements.heads_behind(value) if head in used]
+        arguments = list(dict.fromkeys(self.names[value] for value in (*in_order, *used)))
+        arguments[MOST_NAMES:] = ["…"] * (len(arguments) > MOST_NAMES)
+        results = ["…"] * (len(self._exported(box)) > MOST_NAMES) + [self.names[value] for value in self.outputs(box)]
+        return f"{', '.join(results)} = {box.group.title}({', '.join(arguments)})"
 
     def subtitle(self, box: Box) -> str:
         """What a folded box holds."""
         if box.head.op is None:
             return ""
         if box.group is None or box.group.library:
-            layers = [group for group in box.path if group.name and group not in self.framed]
-            return _caption(layers[-1]) if layers else ""
+            layer = next((group for group in reversed(box.path) if not group.library), None)
+            alone = layer is not None and layer.name and layer not in self.framed and self.sizes[layer] == 1
+            return _caption(layer) if layer and alone else ""
         count = sum(value.data.size for value in _parameters(box))
         ops = Counter(value.op.name for value in box.members if value.op)
         if box.group.module is None:
@@ -109,6 +129,11 @@ class Diagram:
 
     def gradient_sizes(self, box: Box) -> list[float | None]:
         return [rms([self.outputs(twin)[-1].grad]) for twin in _sample([box, *box.twins])]
+
+    def _span(self, box: Box) -> str:
+        """A repeated scalar's first and last value."""
+        ends = [self.outputs(twin)[-1].data for twin in (box, box.twins[-1])]
+        return " … ".join(map(in_a_line, ends)) if all(held(end) and not end.ndim for end in ends) else ""
 
     def label(self, box: Box) -> str:
         value, key = self.outputs(box)[-1], self.ids[box]
@@ -122,7 +147,9 @@ class Diagram:
             rows.append([cell(font("NaN or inf starts here", RED, 10, bold=True), colspan=labels.COLUMNS)])
         if box.group is not None and value.op is None:
             return table(rows, padding=1)
-        if self.trace.has_numbers:
+        if box.twins and (span := self._span(box)):
+            rows.append(labels.row("value", labels.strip(span, labels.tint(labels.BLUE, 0.5)), f"value-{key}"))
+        elif self.trace.has_numbers:
             rows.append(labels.row("value", labels.value_block(value.data, self.largest_grid), f"value-{key}"))
         if value.grad is not None and box.twins:
             rows.append(labels.row("grad", labels.series_block(self.gradient_sizes(box)), f"grad-{key}"))
@@ -167,8 +194,9 @@ class Diagram:
         for tail, head, carried in self.arrows:
             ends = self.ids[tail], self.ids[head]
             style: dict[str, str] = {"id": "arrow-{}-{}".format(*ends)}
-            if carried:
-                style |= {"style": "dashed", "constraint": "false", "color": labels.VALUE_INK}
+            if carried:  # written backwards, so that the layout sees no cycle
+                style |= {"style": "dashed", "dir": "back", "color": labels.VALUE_INK}
+                ends = ends[::-1]
             elif tail.head.op is not None:
                 style["weight"] = "4"  # keeps the main path straight
             graph.edge(*[f"n{end}" for end in ends], **style)
@@ -187,7 +215,7 @@ class Diagram:
                 self._add_boxes(graph, inside, level + 1)
                 continue
             with graph.subgraph(name=f"cluster_{self.ids[inside[0]]}_{level}") as frame:
-                frame.attr(labeljust="l", margin="8", **_frame_style(group))
+                frame.attr(labeljust="r" if isinstance(group, Loop) else "l", margin="8", **_frame_style(group))
                 self._add_boxes(frame, inside, level + 1)
 
     def _add_box(self, graph: Any, box: Box) -> None:
@@ -198,11 +226,20 @@ class Diagram:
         key = self.ids[box]
         graph.node(f"n{key}", f"<{self.label(box)}>", id=f"box-{key}", fillcolor=labels.FILLS[role], **style)
 
+    def _reading_order(self) -> list[Box]:
+        """Each source comes just before the first op that uses it, or before the loop that this op is in."""
+        starts = {group: self.ids[box] for box in reversed(self.boxes) if box.head.op for group in box.path}
+        places = dict(self.ids)
+        for tail, head, _ in sorted(self.arrows, key=lambda arrow: -self.ids[arrow.head]):
+            if tail.head.op is None:
+                loops = [group for group in head.path if isinstance(group, Loop) and group not in tail.path]
+                places[tail] = starts[loops[0]] if loops else self.ids[head]
+        return sorted(self.boxes, key=lambda box: (places[box], box.head.op is not None, len(box.path)))
+
     def text(self) -> str:
         rows = [("", "shape", "value", "grad")]
         loops: list[Group] = []
-        first_use = {arrow.tail: self.ids[arrow.head] for arrow in reversed(self.arrows) if not arrow.tail.head.op}
-        for box in sorted(self.boxes, key=lambda box: first_use.get(box, self.ids[box])):
+        for box in self._reading_order():
             frames = [group for group in box.path if isinstance(group, Loop) or group.kernel]
             rows += [("  " * i + group.title + ":", "", "", "") for i, group in enumerate(frames) if group not in loops]
             loops, value = loops + frames, self.outputs(box)[-1]
@@ -210,7 +247,7 @@ class Diagram:
             if box.twins and (sizes := self.gradient_sizes(box))[0] is not None and sizes[-1] is not None:
                 grad = f"rms {number(sizes[0])} first, {number(sizes[-1])} last"
             title = "  " * len(frames) + self.title(box) + ("  <- NaN or inf starts here" if box is self.fault else "")
-            numbers = in_a_line(value.data) if self.trace.has_numbers else ""
+            numbers = (box.twins and self._span(box)) or (in_a_line(value.data) if self.trace.has_numbers else "")
             rows.append((title, str(value.shape), numbers, grad))
         columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
         padded = [[text.ljust(min(max(map(len, column)), 56)) for text in column] for column in columns]
@@ -239,7 +276,7 @@ def _caption(group: Group) -> str:
 
 def _frame_style(group: Group) -> dict[str, str]:
     if isinstance(group, Loop):
-        caption = font(group.title, labels.VALUE_INK, 16, bold=True)
+        caption = font(f"{group.name}  ", GREY, 10) + font(group.title, labels.VALUE_INK, 18, bold=True)
         return {"label": f"<{caption}>", "style": "rounded,dashed", "color": labels.VALUE_INK, "bgcolor": "#f6f9fe"}
     caption = font(_caption(group), INK if group.kernel else GREY, 10)
     return {

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..nn import Module
 from .diagram import Diagram
 from .picture import Picture
+from .programs import is_compiled, read_program
 from .recorder import Subject, trace_of
 
 
@@ -17,4 +18,6 @@ def draw(tensor: Subject, *, model: Module | None = None, depth: int | None = No
     A large graph is folded to about 30 boxes. `depth` opens that many levels of modules; one level more
     than the model has unrolls the repeats, and another opens library functions such as `cross_entropy`.
     """
+    if is_compiled(tensor):
+        return Diagram(read_program(tensor), depth, every_op=True).picture()
     return Diagram(trace_of(tensor, model), depth).picture()

@@ -59,6 +59,8 @@ def percent(share: float) -> str:
 def statistics(array: Array) -> str:
     if not held(array) or not array.size:
         return "empty" if held(array) else "released"
+    if not array.any():
+        return "all 0"
     if array.dtype.kind == "b":
         return f"{percent(np.count_nonzero(array) / array.size)} true"
     if array.dtype.kind != "f":
@@ -75,7 +77,7 @@ def statistics(array: Array) -> str:
 
 def gradient_statistics(array: Array) -> str:
     size = rms([array])
-    if size is None:
+    if not size:
         return statistics(array)
     return ", ".join([f"rms {number(size)}"] * (0 < size < math.inf) + _oddities(array))
 

@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
+from .names import IN_A_CONTAINER
 from .repeats import Run, find_runs
 from .statements import Statements
 from .trace import Group, Role, Value
@@ -76,25 +77,38 @@ class Folder:
         if depth is not None:
             calls = depth > self.levels + 1
             return self.boxes(lambda g: calls if g.library else len(self.kinds[g]) <= depth, depth <= self.levels)
-        if self.every_op and len(self.ops) + len(self.readers) <= 2 * BUDGET:
+        if self.every_op and len(self.ops) + len(self.readers) <= 3 * BUDGET:
             return self.boxes(lambda group: True, False)
-        opened = self._worth_opening()
-        return self.boxes(lambda group: not group.library and self.kinds[group] in opened, True, BUDGET)
+        opened = self._worth_opening() if self.sizes else set()
+        return self.boxes(self._among(opened), True, BUDGET)
+
+    def _among(self, kinds: set[tuple[str, ...]]) -> Callable[[Group], bool]:
+        return lambda group: not group.library and self.kinds[group] in kinds
 
     def _worth_opening(self) -> set[tuple[str, ...]]:
         """Open one kind of module after another, outermost and largest first, while the picture stays small."""
-        sizes = {self.kinds[group]: size for group, size in self.sizes.items() if not group.library}
-        if not sizes or len(self.boxes(lambda group: not group.library, False)) <= BUDGET:
+        groups = {self.kinds[group]: group for group in self.sizes if not group.library}
+        sizes = {kind: self.sizes[group] for kind, group in groups.items()}
+        # The inside of a Conv2d is of no interest. That of a recurrent layer is: its steps.
+        holders = {kind[:-1] for kind in groups}
+        layers = {
+            kind: group.module
+            for kind, group in groups.items()
+            if group.is_our_layer and kind not in holders and not hasattr(group.module, "bidirectional")
+        }
+        if all(sizes[kind] == 1 for kind in layers) and len(self.boxes(lambda g: not g.library, False)) <= BUDGET:
             return set(sizes)
+        for kind, layer in layers.items():
+            if sizes[kind] > 1 or any(True for _ in layer.parameters()):
+                del sizes[kind]
         opened: set[tuple[str, ...]] = set()
-        count = len(self.boxes(lambda group: False, True))
+        count = _crowding(self.boxes(lambda group: False, True))
         for kind in sorted(sizes, key=lambda kind: (len(kind), -sizes[kind]))[: max(2, EFFORT // len(self.ops))]:
             if len(kind) == 1 or kind[:-1] in opened:
-                trial = opened | {kind}
-                after = len(self.boxes(lambda g, trial=trial: not g.library and self.kinds[g] in trial, True))  # type: ignore[misc]
-                whole_model = len(kind) == 1 and 2 * sizes[kind] > len(self.ops)
+                after = _crowding(self.boxes(self._among(opened | {kind}), True))
+                whole_model = len(kind) == 1 and 2 * sizes[kind] > len(self.ops) and not groups[kind].kernel
                 if after <= max(BUDGET, count) or whole_model:
-                    opened, count = trial, after
+                    opened, count = opened | {kind}, after
         return opened
 
     def boxes(self, is_open: Callable[[Group], bool], loops: bool, limit: float = math.inf) -> list[Box]:
@@ -137,7 +151,7 @@ class Folder:
                 continue
             box, twin = home[readers[0]]
             twins = {home[reader][1] for reader in readers}
-            if len(twins) == 1 and _belongs_inside(source, twin):
+            if len(twins) == 1 and _belongs_inside(source, twin, readers[0] is self.ops[0]):
                 tucked.setdefault(twin, []).append(source)
                 continue
             path = _common([home[reader][0].path for reader in readers])
@@ -167,18 +181,22 @@ class Folder:
         for start in range(0, len(boxes), length):
             twins = [twin for box in boxes[start : start + length] for twin in (box, *box.twins)]
             members = sorted([value for twin in twins for value in twin.members], key=order.__getitem__)
-            stretches.append(Box(members, (), Group(f"{len(members):,} ops")))
+            stretches.append(Box(members, (), Group(f"[{len(members):,} ops]")))
         return stretches
 
 
-def _belongs_inside(source: Value, box: Box) -> bool:
-    if box.group is None:
+def _crowding(boxes: list[Box]) -> float:
+    """The number of boxes, or more if most are ops: those stand one below another, and a page is only so tall."""
+    return max(len(boxes), 1.5 * sum(box.head.op is not None for box in boxes))
+
+
+def _belongs_inside(source: Value, box: Box, is_first: bool) -> bool:
+    """Whether a source is a closed call's own business, like a layer's weights, and not something passed to it."""
+    if box.group is None or box.group in source.path:
+        return box.group is not None
+    if box.group.library or 0 <= source.name_rank < IN_A_CONTAINER:
         return False
-    if box.group in source.path:
-        return True
-    if box.group.library:
-        return False
-    return source.role is not Role.INPUT or source.name_rank < 0 or (not source.name and bool(box.path))
+    return source.role is not Role.INPUT or source.name_rank < 0 or (source.line is None and not is_first)
 
 
 def _roll_up(boxes: list[Box], run: Run) -> list[Box]:

@@ -29,12 +29,13 @@ def _operator(op: Op, reflected: bool = False) -> Callable[..., Symbol]:
 class Symbol(Operand):
     """A formula, and the shape and dtype of what it stands for."""
 
-    __slots__ = ("binding", "dtype", "reads", "shape", "text")
+    __slots__ = ("binding", "dtype", "made", "reads", "shape", "text")
     __array_ufunc__ = None  # so that `array * symbol` comes here
 
     def __init__(self, text: str, shape: Shape, dtype: DType, binding: int = ATOM, reads: tuple[Any, ...] = ()) -> None:
         self.text, self.shape, self.dtype, self.binding = text, shape, dtype, binding
         self.reads = reads  # the values that the text names
+        self.made: tuple[Op, Sequence[Symbol], Options] | None = None  # the last op in it
 
     def reshaped(self, shape: Shape) -> Symbol:
         return Symbol(self.text, shape, self.dtype, self.binding, self.reads)
@@ -119,8 +120,15 @@ def is_bookkeeping(op: Op | None, before: Shape, after: Shape) -> bool:
 
 
 def written(op: Op, operands: Sequence[Symbol], options: Options, shape: Shape, dtype: DType) -> Symbol:
+    if is_transpose(op, options) and (made := operands[0].made) is not None:
+        if is_transpose(made[0], made[2]):
+            return made[1][0]
+        if made[0] is MATMUL and any(x.made and is_transpose(x.made[0], x.made[2]) for x in made[1]):
+            return made[1][1].mT @ made[1][0].mT  # (aᵀ @ b)ᵀ is shorter as bᵀ @ a
     text, binding = _write(op, operands, options, shape)
-    return Symbol(text, shape, dtype, binding, tuple([value for operand in operands for value in operand.reads]))
+    symbol = Symbol(text, shape, dtype, binding, tuple([value for operand in operands for value in operand.reads]))
+    symbol.made = op, operands, options
+    return symbol
 
 
 def _write(op: Op, operands: Sequence[Symbol], options: Options, shape: Shape) -> tuple[str, int]:
@@ -132,8 +140,7 @@ def _write(op: Op, operands: Sequence[Symbol], options: Options, shape: Shape) -
     ):
         return first.text, first.binding
     if is_transpose(op, options):
-        twice = first.binding == ATOM and first.text.endswith("ᵀ") and not first.text.startswith("(")
-        return (first.text[:-1] if twice else first.bound(ATOM) + "ᵀ"), ATOM
+        return first.bound(ATOM) + "ᵀ", ATOM
     if op is SLICE or op is TAKE:
         return f"{first.bound(ATOM)}[{_key(options['key']) if op is SLICE else ', '.join(texts[1:])}]", ATOM
     if op is LINEAR:
@@ -178,6 +185,8 @@ def _options(options: Options, ndim: int) -> list[str]:
         if name == "dims":
             dims = tuple(sorted(dim % ndim for dim in value))
             shown += [] if len(dims) == ndim else [f"dim={dims[0] if len(dims) == 1 else dims}"]
+        elif name == "dim":
+            shown.append(f"dim={value % ndim}")
         elif name == "key":
             shown.append(f"at=[{_key(value)}]")
         elif name == "order" or (name == "shape" and len(options) == 1):

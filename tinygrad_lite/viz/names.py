@@ -12,7 +12,7 @@ from typing import Any
 
 from ..engine.tensor import Tensor
 from ..nn import Module
-from .trace import Role, Trace, Value
+from .trace import Role, Trace, Value, held
 
 LIBRARY = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # The library's own experiments are programs like any user's.
@@ -111,6 +111,8 @@ class Names(dict[Value, str]):
             return value.name
         if value is self.root:
             return "out" if value.shape else "loss"
+        if value.role is Role.INPUT and held(value.data) and value.data.dtype.kind == "f" and not value.data.any():
+            return "zeros"
         if value.role is Role.INPUT and value.data.dtype.kind in "iu":
             return "index"
         return "t" if value.role is Role.RESULT else "param" if value.role is Role.PARAMETER else value.role.value

@@ -23,7 +23,6 @@ from .trace import Group, Line, Role, Trace, Value, read_graph
 Subject: TypeAlias = Tensor | Callable[[], Tensor]
 
 COMPOSITIONS = (LIBRARY + "nn", LIBRARY + "ops")
-LAYERS = Module.__module__.rpartition(".")[0]
 BACKWARD = LIBRARY + "engine"
 
 
@@ -110,26 +109,33 @@ class Recorder(Tracer):
                 name_variables(self.trace, call.frame.f_locals, 1 + depth)
 
 
+def _group(frame: FrameType, title: str, **details: Any) -> Group:
+    code, variables = frame.f_code, frame.f_locals
+    given = [variables.get(name) for name in code.co_varnames[: code.co_argcount]]
+    return Group(title, arguments=tuple([thing for thing in given if isinstance(thing, Tensor)]), **details)
+
+
 def _enter(frame: FrameType, outer: Call | None) -> Call:
     code = frame.f_code
     path, user, inside = outer[1:] if outer else ((), None, False)
     if code.co_name == "forward" and code.co_argcount:
         module = frame.f_locals.get(code.co_varnames[0])
-        if isinstance(module, Module) and not (path and path[-1].module is module):
-            return Call(frame, (*path, Group(type(module).__name__, module)), frame if is_users(frame) else user, False)
+        if isinstance(module, Module):
+            if not path or path[-1].module is not module:  # super().forward(x) is the same call
+                path = (*path, _group(frame, type(module).__name__, module=module))
+            return Call(frame, path, frame if is_users(frame) else user, False)
     if is_users(frame):
-        named = user is not None and not code.co_name.startswith("<")
-        return Call(frame, (*path, Group(code.co_name)) if named else path, frame, False)
+        # `lambda: step(x, y)` is a way to hand over `step`, whose body is what the user wants to see.
+        top = user is None or (not path and user.f_code.co_name == "<lambda>")
+        return Call(
+            frame, path if top or code.co_name[0] == "<" else (*path, _group(frame, code.co_name)), frame, False
+        )
     if code.co_filename.startswith(BACKWARD) and code.co_name == "visit":
         return Call(frame, path, user, True)  # a recorded backward pass is plain maths
     public = code.co_qualname.isidentifier() and not code.co_name.startswith("_")
     if not inside and public and code.co_filename.startswith(COMPOSITIONS):
-        return Call(frame, (*path, Group(code.co_name, library=True)), user, True)
+        return Call(frame, (*path, _group(frame, code.co_name, library=True)), user, True)
     return Call(frame, path, user, inside)
-
-
-def _is_our_layer(group: Group) -> bool:
-    return type(group.module).__module__.startswith(LAYERS)
 
 
 def _from_nothing(value: Value) -> bool:
@@ -138,9 +144,9 @@ def _from_nothing(value: Value) -> bool:
     if value.op is FULL or not value.inputs or (value.op.kind is Kind.RANDOM and len(value.inputs) == 1):
         return True
     call = value.path
-    if value.node is not None or not call or not (call[-1].library or _is_our_layer(call[-1])):
+    if value.node is not None or not call or not (call[-1].library or call[-1].is_our_layer):
         return False
-    if call[-1].library and len(call) > 1 and _is_our_layer(call[-2]):
+    if call[-1].library and len(call) > 1 and call[-2].is_our_layer:
         call = call[:-1]
     operands = [operand for operand in value.inputs if operand.role is not Role.NUMBER]
     return bool(operands) and all(operand.op is None and operand.path[: len(call)] == call for operand in operands)

@@ -1,53 +1,74 @@
-"""A trace as lines of a program: `h = relu(z)`. Transposes and bookkeeping are written into the line that uses them."""
+"""A trace as lines of a program, such as `h = relu(z)`. Transposes and bookkeeping get no lines of their own."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ..engine.primitives import EXPAND, RESHAPE
+from ..ops.shape import PERMUTE
 from .formulas import Symbol, is_bookkeeping, is_transpose, literal, written
 from .names import Names
-from .trace import Role, Trace, Value, users_of
+from .trace import Group, Role, Trace, Value, users_of
 
-LONGEST_INLINE = 4
+LONGEST_INLINE = 6
 
 
-def _is_minor(value: Value) -> bool:
-    return bool(value.inputs) and (
-        is_bookkeeping(value.op, value.inputs[0].shape, value.shape) or is_transpose(value.op, value.options)
-    )
+def _library_call(value: Value) -> Group | None:
+    """The layer or the function of ours that ran this op, if the user's code did not."""
+    innermost = next((group for group in reversed(value.path) if not group.library), None)
+    if innermost is not None and innermost.is_our_layer:
+        return innermost
+    return value.path[-1] if value.path and value.path[-1].library else None
 
 
 class Statements:
-    def __init__(self, trace: Trace) -> None:
-        self.trace = trace
+    def __init__(self, trace: Trace, exact: bool = False) -> None:
+        """Unless `exact`, the reshaping with which our own layers and functions go about their work is hidden."""
+        self.trace, self.exact = trace, exact
         self.users = users = users_of(trace.values)
-        self.inlined: dict[Value, int] = {}  # and how many inlined ops lie behind each
-        self.heads: list[Value] = []  # the values that get a line of their own
+        self.silent = {value for value in trace.values if value.inputs and self._is_silent(value)}
+        # The line of `y = reshape(matmul(W, x))` shows the product, not the reshape.
+        absorbing: set[Value] = set()
+        for value in reversed(trace.values):
+            if value in self.silent and (not self._is_private(value) or users[value][0][0] in absorbing):
+                absorbing.add(value)
+            elif value in self.silent and self._ends_call(value):
+                absorbing.add(value)
+        self.inlined: dict[Value, int] = {}  # and the length of the longest chain of inlined ops up to it
+        self.heads: list[Value] = []  # the values that get a line
         for value in trace.values:
-            if value.role is Role.NUMBER:
-                continue
-            if value.op is not None and not value.name and len(users[value]) == 1:
-                user = users[value][0][0]
+            if value.op is not None and self._is_private(value):
                 behind = 1 + max([self.inlined.get(operand, 0) for operand in value.inputs], default=0)
-                # In `y = matmul(W, x)` with a vector x, the product is unnamed and a reshape of it is y.
-                tail = _is_minor(user) and not is_transpose(user.op, user.options) and self._stays(user)
-                if behind <= LONGEST_INLINE and (tail or (_is_minor(value) and not self._ends_call(value))):
+                minor = value in self.silent or is_transpose(value.op, value.options)
+                if behind <= LONGEST_INLINE and (users[value][0][0] in absorbing or (minor and value not in absorbing)):
                     self.inlined[value] = behind
                     continue
-            self.heads.append(value)
+            if value.role is not Role.NUMBER:
+                self.heads.append(value)
 
-    def _stays(self, value: Value) -> bool:
-        """Whether a minor op gets a line: it has a name, or several users, or ends a library call."""
-        users = self.users[value]
-        return bool(value.name) or len(users) != 1 or self._ends_call(value)
+    def _is_private(self, value: Value) -> bool:
+        return not value.name and len(self.users[value]) == 1
+
+    def _is_silent(self, value: Value) -> bool:
+        if is_bookkeeping(value.op, value.inputs[0].shape, value.shape):
+            return True
+        if self.exact or value.op not in (RESHAPE, PERMUTE, EXPAND) or is_transpose(value.op, value.options):
+            return False
+        call = _library_call(value)
+        return any(call in other.path for other in (value.inputs[0], *[user for user, _ in self.users[value]]))
 
     def _ends_call(self, value: Value) -> bool:
-        source, user = value.inputs[0], self.users[value][0][0]
-        return source.op is not None and bool(value.path) and source.path == value.path != user.path
+        call, source = _library_call(value), value.inputs[0]
+        return source.op is not None and call in source.path and call not in self.users[value][0][0].path
 
     def is_tail(self, value: Value) -> bool:
         """Whether this is bookkeeping on an op that is written on the same line."""
-        return _is_minor(value) and not is_transpose(value.op, value.options) and value.inputs[0] in self.inlined
+        return value in self.silent and value.inputs[0] in self.inlined
+
+    def main_op(self, value: Value) -> Value:
+        while self.is_tail(value):
+            value = value.inputs[0]
+        return value
 
     def head_for(self, value: Value) -> Value:
         """The value on whose line this one is written."""
@@ -55,26 +76,33 @@ class Statements:
             value = self.users[value][0][0]
         return value
 
+    def heads_behind(self, value: Value) -> Iterator[Value]:
+        if value in self.inlined:
+            yield from self.operands(value)
+        elif value.role is not Role.NUMBER:
+            yield value
+
     def operands(self, value: Value) -> Iterator[Value]:
         """The heads that a value's line mentions."""
         for operand in value.inputs:
-            if operand in self.inlined:
-                yield from self.operands(operand)
-            elif operand.role is not Role.NUMBER:
-                yield operand
+            yield from self.heads_behind(operand)
 
     def symbol(self, value: Value, names: Names) -> Symbol:
         """How other lines refer to a value."""
         if value.role is Role.NUMBER:
             return literal(value.data)
-        if value in self.inlined:
-            return self.expression(value, names)
-        return Symbol(names[value], value.shape, value.data.dtype, reads=(value,))
+        if value not in self.inlined:
+            return Symbol(names[value], value.shape, value.data.dtype, reads=(value,))
+        if value in self.silent:
+            return self.symbol(value.inputs[0], names).reshaped(value.shape)
+        return self._expression(value, names)
 
-    def expression(self, value: Value, names: Names) -> Symbol:
+    def _expression(self, value: Value, names: Names) -> Symbol:
         assert value.op is not None
         operands = [self.symbol(operand, names) for operand in value.inputs]
+        if is_bookkeeping(value.op, operands[0].shape if operands else (), value.shape):
+            return Symbol(f"{value.op.name}({operands[0]})", value.shape, value.data.dtype)
         return written(value.op, operands, value.options, value.shape, value.data.dtype)
 
     def line(self, value: Value, names: Names) -> str:
-        return names[value] if value.op is None else f"{names[value]} = {self.expression(value, names)}"
+        return names[value] if value.op is None else f"{names[value]} = {self._expression(self.main_op(value), names)}"

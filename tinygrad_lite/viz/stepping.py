@@ -73,6 +73,8 @@ class Steps(Sequence[Step]):
                 "requires_grad=True; tinygrad_lite.debug.explain_grad finds a stray .detach() or no_grad()"
             )
         self.trace = trace
+        if not trace.root.shape and not any(value.name == "L" for value in trace.values):
+            trace.root.name = trace.root.name or "L"
         self.diagram = diagram = Diagram(trace, every_op=True)
         self.names, self.statements = diagram.names, diagram.statements
         self.loss = self.names[trace.root] if any(value.name == "L" for value in trace.values) else "L"
@@ -92,7 +94,7 @@ class Steps(Sequence[Step]):
                 with np.errstate(all="ignore"):
                     total = totals[target] = totals[target] + part if target in totals else part
             step = Step(
-                op=self._main_op(head),
+                op=getattr(self.statements.main_op(head).op, "name", ""),
                 forward=self.statements.line(head, self.names),
                 source=self._gradient(head).text,
                 target=self._gradient(target).text,
@@ -107,12 +109,6 @@ class Steps(Sequence[Step]):
                 ends=(head, target),
             )
             self._steps.append(step)
-
-    def _main_op(self, value: Value) -> str:
-        while self.statements.is_tail(value):
-            value = value.inputs[0]
-        assert value.op is not None
-        return value.op.name
 
     def _gradient(self, value: Value) -> Symbol:
         return Symbol(f"∂{self.loss}/∂{self.names[value]}", value.shape, value.data.dtype)

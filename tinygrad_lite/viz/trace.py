@@ -21,6 +21,8 @@ from ..engine.state import Scope
 from ..engine.tensor import Tensor, wrap
 from ..engine.views import View
 
+LAYERS = __name__.partition(".")[0] + ".nn."
+
 
 class Role(Enum):
     INPUT = "input"
@@ -50,6 +52,11 @@ class Group:
     library: bool = False  # one of our own functions, such as cross_entropy
     kernel: bool = False  # ops that the compiler fused
     name: str = ""  # a module's place in its model
+    arguments: tuple[Any, ...] = ()  # what it was called with, if known
+
+    @property
+    def is_our_layer(self) -> bool:
+        return type(self.module).__module__.startswith(LAYERS)
 
 
 @dataclass(eq=False, slots=True)
@@ -144,7 +151,10 @@ class Trace:
             return
         parents = node.parents + (None,) * (len(node.args) - len(node.parents))
         inputs = tuple(map(self.value_of, node.args, parents))
-        self.add(Value(node.out, Role.RESULT, node, node.op, inputs, node.args, node.options, self._path(node.scope)))
+        out = node.out
+        if node.op.is_view and not held(out) and held(inputs[0].data):  # the graph keeps no large view
+            out = node.op.forward(inputs[0].data, **node.options)
+        self.add(Value(out, Role.RESULT, node, node.op, inputs, node.args, node.options, self._path(node.scope)))
 
     def _path(self, scope: Scope | None) -> tuple[Group, ...]:
         if scope is None:
