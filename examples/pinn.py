@@ -20,7 +20,7 @@ tl.manual_seed(0)
 
 DAMPING, FREQUENCY, END = 0.3, 2.0, 8.0
 net = nn.Sequential(nn.Linear(1, 32), nn.Tanh(), nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 1))
-optimizer = optim.Adam(net.parameters(), lr=0.01)
+optimizer = optim.Adam(net.parameters(), lr=0.01, betas=(0.9, 0.99))
 schedule = optim.lr_scheduler.CosineAnnealingLR(optimizer, args.steps)
 
 

@@ -64,7 +64,7 @@ def check_start(start: bytes, source: str) -> None:
 
 def from_bytes(content: bytes, source: str) -> Any:
     try:
-        entries = safetensors.deserialize(content)
+        entries = safetensors.deserialize(content)  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as error:
         raise CheckpointError(f"{source} is truncated or damaged: {error}") from None
     metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")]).get("__metadata__") or {}

@@ -51,7 +51,7 @@ def _find(folder: Path, name: str) -> Path:
     raise DataError(f"{folder / name} is missing (also looked for {', '.join(spellings[1:])})")
 
 
-def _read_idx(file: Path) -> NDArray[np.uint8]:
+def _read_idx(file: Path) -> NDArray[np.integer]:
     """An IDX file is 0, 0, 8 (for bytes), the number of dimensions, each size in 4 bytes, and the elements."""
     content = file.read_bytes()
     if content.startswith(b"\x1f\x8b"):  # by content, because browsers unpack a download and keep its name

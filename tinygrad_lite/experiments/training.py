@@ -62,7 +62,7 @@ def network(setup: Setup, variant: str = "with") -> nn.Module:
             dropout = nn.Dropout(p, mask=setup.mask, scale=setup.scale)
             layers[f"dropout{number - 1}"] = MistakenDropout(p) if variant == "mistake" else dropout
         layers[f"linear{number}"] = linear = nn.Linear(widths[number - 1], widths[number])
-        if setup.init_std is not None:
+        if setup.init_std is not None and linear.bias is not None:
             nn.init.normal_(linear.weight, std=setup.init_std)
             nn.init.zeros_(linear.bias)
     return nn.Sequential(layers)

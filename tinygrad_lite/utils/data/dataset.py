@@ -56,7 +56,7 @@ class Subset(Dataset[T]):
 
     def __init__(self, dataset: Dataset[T], indices: Sequence[int] | Tensor) -> None:
         self.dataset = dataset
-        self.indices: Sequence[int] = indices.tolist() if isinstance(indices, Tensor) else indices
+        self.indices: Any = indices.tolist() if isinstance(indices, Tensor) else indices
 
     def __getitem__(self, index: Any) -> T:
         return self.dataset[[self.indices[i] for i in index] if isinstance(index, list) else self.indices[index]]
