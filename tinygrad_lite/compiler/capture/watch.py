@@ -1,0 +1,138 @@
+"""Watching Python run: which globals and attributes do the lines that execute mention?"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import gc
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from types import CodeType, FrameType
+from typing import Any
+
+from ...engine.backward import Walk
+
+PACKAGE = __name__.partition(".")[0]
+
+
+class Origin(Enum):
+    CORE = auto()  # ops and transforms, NumPy: they read only their arguments
+    LIBRARY = auto()  # nn, optim and utils: they also read attributes
+    TOOL = auto()  # pictures, files: they have effects
+    USER = auto()
+
+
+@functools.cache
+def origin(module: str) -> Origin:
+    top, _, rest = module.partition(".")
+    part = rest.partition(".")[0]
+    if top == "numpy":
+        return Origin.USER if part == "random" else Origin.CORE
+    if top != PACKAGE or part == "experiments":
+        return Origin.USER
+    if part in ("nn", "optim", "utils"):
+        return Origin.LIBRARY
+    return Origin.TOOL if part in ("viz", "debug", "checkpoint", "datasets", "onnx", "distributed") else Origin.CORE
+
+
+@dataclass
+class Names:
+    """What the executed lines mention."""
+
+    globals: dict[tuple[int, str], dict[str, Any]] = field(default_factory=dict)  # to the namespace that holds it
+    attributes: set[str] = field(default_factory=set)  # in the user's code
+    library: set[str] = field(default_factory=set)  # globals and attributes in nn and optim
+    modules: set[str] = field(default_factory=set)  # imported inside a function
+    code: set[CodeType] = field(default_factory=set)
+    tools: set[str] = field(default_factory=set)
+
+    def add(self, other: Names) -> None:
+        for name, found in vars(self).items():
+            found.update(getattr(other, name))
+
+    def covers(self, other: Names) -> bool:
+        return all(
+            set(getattr(other, name)) <= set(getattr(self, name))
+            for name in ("globals", "attributes", "library", "modules")
+        ) and (self.differentiates or not other.differentiates)
+
+    def uses_global(self, *names: str) -> bool:
+        return any(name in names for _, name in self.globals)
+
+    @property
+    def differentiates(self) -> bool:
+        return Walk.run.__code__ in self.code
+
+
+@functools.lru_cache(maxsize=1024)
+def _by_line(code: CodeType, first_line: int) -> dict[int | None, list[tuple[str, str]]]:
+    lines: dict[int | None, list[tuple[str, str]]] = {}
+    for instruction in dis.get_instructions(code):
+        if instruction.opcode in dis.hasname and instruction.positions:
+            lines.setdefault(instruction.positions.lineno, []).append((instruction.opname, instruction.argval))
+    return lines
+
+
+class Watch:
+    def __init__(self) -> None:
+        self.names = Names()
+        self.seen: set[tuple[int, int, int]] = set()
+        self.importing = False
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        tracer, collecting = sys.gettrace(), gc.isenabled()
+        gc.disable()  # it would run other people's finalizers in the middle of the function
+        sys.settrace(self.on_call)
+        try:
+            yield
+        finally:
+            sys.settrace(tracer)
+            if collecting:
+                gc.enable()
+
+    def on_call(self, frame: FrameType, event: str, arg: Any) -> Callable[..., Any] | None:
+        module = str(frame.f_globals.get("__name__"))
+        if self.importing:
+            return None
+        if module.startswith(("importlib", "_frozen_importlib")):  # an import happens once, and is not part of a step
+            self.importing = True
+            return self.on_import
+        source, caller = origin(module), frame.f_back
+        if module.partition(".")[0] in sys.stdlib_module_names and not (caller and caller.f_trace == self.on_user_line):
+            return None  # the standard library, working for us
+        self.names.code.add(frame.f_code)
+        if source is Origin.TOOL:
+            self.names.tools.add(module)
+        return (
+            self.on_user_line if source is Origin.USER else self.on_library_line if source is Origin.LIBRARY else None
+        )
+
+    def on_import(self, frame: FrameType, event: str, arg: Any) -> Callable[..., Any]:
+        self.importing = event != "return"
+        return self.on_import
+
+    def new_names(self, frame: FrameType) -> list[tuple[str, str]]:
+        code = frame.f_code
+        key = (id(code), id(frame.f_globals), frame.f_lineno)
+        if key in self.seen:
+            return []
+        self.seen.add(key)
+        return _by_line(code, code.co_firstlineno).get(frame.f_lineno, [])
+
+    def on_library_line(self, frame: FrameType, event: str, arg: Any) -> Callable[..., Any]:
+        self.names.library.update([name for _, name in self.new_names(frame)])
+        return self.on_library_line
+
+    def on_user_line(self, frame: FrameType, event: str, arg: Any) -> Callable[..., Any]:
+        for opname, name in self.new_names(frame):
+            if opname == "IMPORT_NAME":
+                self.names.modules.add(name)
+            elif opname.endswith(("_GLOBAL", "_NAME")):
+                self.names.globals[id(frame.f_globals), name] = frame.f_globals
+            else:
+                self.names.attributes.add(name)
+        return self.on_user_line

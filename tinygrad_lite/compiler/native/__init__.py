@@ -1,0 +1,16 @@
+"""From a simplified program to native code, one pass a file.
+
+1. `prepare.py`     spells indexing and joining as loads and stores, and decides what to recompute
+2. `fuse.py`        gathers the instructions into groups that can share one loop
+3. `lower.py`       gives each value a layout in memory (`memory.py`), and turns each group into a step
+4. `buffers.py`     decides where the buffers live: reused scratch space, or the caller's arrays
+5. `codegen.py`     writes each loop as Python source, which calls on `prelude.py`
+6. `cache.py`       has Numba compile that source, and keeps the machine code on disk
+7. `executable.py`  lists the steps in a table, which `runtime.py` runs in one native call
+
+Matrix products go to BLAS (`blas.py`). An op without a kernel calls out to its NumPy forward.
+"""
+
+from .executable import Executable, describe
+
+__all__ = ["Executable", "describe"]

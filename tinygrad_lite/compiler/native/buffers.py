@@ -1,0 +1,78 @@
+"""Where the buffers live. Results go straight into the caller's arrays, and scratch space is planned once and reused."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...engine.graph import Array
+from .fuse import ends_the_loop
+from .lower import Lowering
+from .memory import Buffer, Ref, address_of, new_ref
+from .steps import Loop, Step
+
+LINE = 64  # bytes in a cache line
+
+
+def place_outputs(lowering: Lowering, targets: Sequence[int], reused: Sequence[int]) -> None:
+    """Make output i end up in the caller's array `targets[i]`: computed there if that is safe, or else copied."""
+    steps, count = lowering.steps, len(lowering.inputs)
+    # An output that is just a view of an input must be taken before any input is overwritten.
+    overwritten = set(targets) & set(range(count))
+    outputs = [lowering.copied(ref) if ref.buffer.external in overwritten else ref for ref in lowering.outputs]
+    first_write = {ref.buffer: i for i, step in reversed(list(enumerate(steps))) for ref in step.writes}
+    last_read = {ref.buffer: i for i, step in enumerate(steps) for ref in step.reads}
+    last_risk = max((i for i, step in enumerate(steps) if step.may_fail), default=-1)
+    copies = []
+    for ref, target in zip(outputs, targets, strict=True):
+        direct = ref.buffer.is_scratch and ref.is_whole and ref.buffer in first_write
+        if direct and (target < count or target in reused):
+            written = first_write[ref.buffer]
+            old = lowering.inputs[target].buffer if target < count else None
+            read = last_read.get(old, -1) if old else -1
+            direct = written > last_risk and (
+                read < written or (read == written and _in_step(steps[read], old, ref.buffer))
+            )
+        if direct:
+            ref.buffer.external = target
+        else:
+            copies.append((ref, new_ref(ref.shape, ref.buffer.dtype, external=target)))
+    for source, target_ref in copies:
+        lowering.copy(source, target_ref)
+
+
+def _in_step(step: Step, old: Buffer | None, new: Buffer) -> bool:
+    """Whether the step reads each element of `old` only just before it writes that element of `new`."""
+    if not isinstance(step, Loop) or step.row_shape or any(ref.buffer is old for ref in step.sources.values()):
+        return False
+    (member,) = [member for member, ref in step.stores.items() if ref.buffer is new]
+    result = step.stores[member]
+    reads = [ref for ref in step.loads.values() if ref.buffer is old]
+    return not ends_the_loop(member) and all((ref.strides, ref.offset) == (result.strides, 0) for ref in reads)
+
+
+def plan_scratch(steps: Sequence[Step]) -> None:
+    """A buffer takes the memory that the last finished buffer of its size left, which is still in the cache."""
+    used: list[list[Ref]] = [[*step.reads, *step.writes] for step in steps]
+    last_use = {ref.buffer: i for i, refs in enumerate(used) for ref in refs if ref.buffer.is_scratch}
+    free: dict[int, list[Array]] = defaultdict(list)
+    blocks: dict[Buffer, Array] = {}
+    for i, refs in enumerate(used):
+        buffers = [buffer for buffer in dict.fromkeys(ref.buffer for ref in refs) if buffer in last_use]
+        for buffer in buffers:
+            if buffer not in blocks:
+                size = buffer.size * buffer.dtype.itemsize
+                blocks[buffer] = free[size].pop() if free[size] else aligned(size)
+                buffer.array = blocks[buffer].view(buffer.dtype)
+        for buffer in buffers:
+            if last_use[buffer] == i:
+                free[blocks[buffer].size].append(blocks[buffer])
+
+
+def aligned(size: int) -> Array:
+    """Bytes that start on a cache line, and share their last one with nothing."""
+    block = np.zeros(size + 2 * LINE, np.uint8)
+    start = -address_of(block) % LINE
+    return block[start : start + size]

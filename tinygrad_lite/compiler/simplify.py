@@ -1,0 +1,175 @@
+"""Simplification: the same results from fewer and plainer instructions.
+
+Composed ops are broken up, constants are folded, work that stands twice is done once, and what no output
+needs is dropped. No rewrite changes a value by more than rounding, not even inf or NaN.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..engine.dtypes import DType
+from ..engine.graph import Array
+from ..engine.op import Kind, Op, Options, Shape
+from ..engine.primitives import CAST, CLONE, CONSTANT, DETACH, EXPAND, FULL, KEEP, RESHAPE
+from ..engine.state import local, no_grad
+from ..ops.elementwise import DIV, MUL
+from ..ops.index import ADD_AT, NON_NEGATIVE, PUT, TAKE
+from ..ops.products import MATMUL
+from ..ops.shape import PERMUTE
+from .program import Instruction, Program, constant
+from .record import trace
+
+
+def simplify(program: Program) -> Program:
+    builder = Builder()
+    outputs = program.run(program.inputs, builder.copy)
+    return Program(program.inputs, builder.instructions, outputs).pruned(keep=may_raise)
+
+
+def may_raise(instruction: Instruction) -> bool:
+    """Such an op stays even if its result is not used, because eager code would get its error."""
+    op = instruction.op
+    plain = op.scalar or op.kind in (Kind.LINEAR, Kind.BILINEAR, Kind.REDUCTION) or op is CONSTANT
+    return op in (TAKE, ADD_AT, PUT, NON_NEGATIVE) or not plain or "require(" in str(op.scalar)
+
+
+def frozen(option: Any) -> Hashable:
+    """Options as a dict key. The type is part of it, since 1, 1.0 and True are equal."""
+    if isinstance(option, dict):
+        return frozen(tuple(option.items()))
+    if isinstance(option, tuple | list):
+        return tuple(map(frozen, option))
+    if isinstance(option, np.ndarray | np.generic):
+        return (option.shape, option.dtype, compact(option).shape, compact(option).tobytes())
+    return (type(option), repr(option) if isinstance(option, slice | float) else option)
+
+
+def compact(array: Array) -> Array:
+    """A broadcast array without its repeats."""
+    array = np.asarray(array)
+    return array[(*[slice(None) if stride else slice(1) for stride in array.strides], ...)]
+
+
+def is_all(value: Instruction, number: float) -> bool:
+    return value.op is CONSTANT and bool((compact(value.options["value"]) == number).all())
+
+
+def without_ones(shape: Shape) -> Shape:
+    return tuple([size for size in shape if size != 1])
+
+
+class Builder:
+    """Makes instructions, each already simplified against those before it."""
+
+    def __init__(self) -> None:
+        self.instructions: list[Instruction] = []
+        self.known: dict[Hashable, Instruction] = {}
+        self.compositions: dict[Hashable, Program] = {}
+
+    def copy(self, old: Instruction, inputs: Sequence[Instruction]) -> Instruction:
+        return self.emit(old.op, inputs, old.options, old.shape, old.dtype)
+
+    def emit(self, op: Op, inputs: Sequence[Instruction], options: Options, shape: Shape, dtype: DType) -> Instruction:
+        new = Instruction(op, tuple(inputs), options, shape, dtype)
+        for rewrite in (self.broken_up, self.folded, self.shortened, self.moved_inward):
+            if (simpler := rewrite(new)) is not None:
+                return simpler
+        key = (op, new.inputs, frozen(options), shape)
+        if key not in self.known:
+            self.known[key] = new
+            self.instructions.append(new)
+        return self.known[key]
+
+    def constant(self, value: Array) -> Instruction:
+        return self.copy(constant(value), ())
+
+    def reshape(self, x: Instruction, shape: Shape) -> Instruction:
+        return self.emit(RESHAPE, (x,), {"shape": shape}, shape, x.dtype)
+
+    def expand(self, x: Instruction, shape: Shape) -> Instruction:
+        return self.emit(EXPAND, (x,), {"shape": shape}, shape, x.dtype)
+
+    def permute(self, x: Instruction, order: Shape) -> Instruction:
+        return self.emit(PERMUTE, (x,), {"order": order}, tuple([x.shape[axis] for axis in order]), x.dtype)
+
+    def broken_up(self, new: Instruction) -> Instruction | None:
+        """A composed op as the ops of its forward; a reduction as one that keeps its dimensions."""
+        op, options = new.op, new.options
+        if op.composed:
+            key = (op, tuple([(x.shape, x.dtype) for x in new.inputs]), frozen(options))
+            if key not in self.compositions:
+                examples = [np.broadcast_to(x.dtype.type(0), x.shape) for x in new.inputs]
+                with no_grad():
+                    self.compositions[key] = trace(lambda *xs: [op.forward(*xs, **options)], examples)
+            return self.compositions[key].run(new.inputs, self.copy)[0]  # type: ignore[no-any-return]
+        if options.get("keepdim") is False:
+            x, dims = new.inputs[0], options["dims"]
+            kept = tuple([1 if dim in dims else size for dim, size in enumerate(x.shape, -x.ndim)])
+            return self.reshape(self.emit(op, (x,), options | {"keepdim": True}, kept, new.dtype), new.shape)
+        return self.expand(new.inputs[0], new.shape) if op is FULL else None
+
+    def folded(self, new: Instruction) -> Instruction | None:
+        """An op on constants, computed now."""
+        if new.op is CONSTANT or any(x.op is not CONSTANT for x in new.inputs):
+            return None
+        arrays = [x.options["value"] for x in new.inputs]
+        if new.op.kind is Kind.ELEMENTWISE:
+            arrays = list(map(compact, arrays))
+        return self.constant(np.broadcast_to(local.state.quietly(new.op.forward, *arrays, **new.options), new.shape))
+
+    def shortened(self, new: Instruction) -> Instruction | None:
+        """An op that does nothing, or two that amount to one."""
+        if not new.inputs:
+            return None
+        op, x, last = new.op, new.inputs[0], new.inputs[-1]
+        if op in (CLONE, DETACH) or (op is CAST and x.dtype == new.dtype):
+            return x
+        if x.shape == new.shape and (op in (RESHAPE, EXPAND) or (op.scalar and "dims" in new.options)):
+            return x
+        if op is RESHAPE and x.op is RESHAPE:
+            return self.reshape(x.inputs[0], new.shape)
+        if op is EXPAND and x.op is EXPAND:
+            return self.expand(x.inputs[0], new.shape)
+        if op is PERMUTE:
+            return self.shortened_permute(x, new.options["order"])
+        if op in (MUL, DIV, KEEP) and is_all(last, 1):
+            return self.expand(x, new.shape)
+        if op is MUL and is_all(x, 1):
+            return self.expand(last, new.shape)
+        if op is MATMUL and x.shape[-1] == 1:
+            return self.emit(MUL, new.inputs, {}, new.shape, new.dtype)
+        return None
+
+    def shortened_permute(self, x: Instruction, order: Shape) -> Instruction | None:
+        if list(order) == sorted(order):
+            return x
+        if x.op is PERMUTE:
+            return self.permute(x.inputs[0], tuple([x.options["order"][axis] for axis in order]))
+        return None
+
+    def moved_inward(self, new: Instruction) -> Instruction | None:
+        """Do elementwise work before a broadcast or a squeeze: there is less of it, and it fuses with its source."""
+        if new.op.kind is not Kind.ELEMENTWISE:
+            return None
+        inputs = [self.unbroadcast(x) for x in new.inputs]
+        if any(inner is not x for inner, x in zip(inputs, new.inputs, strict=True)):
+            shape = np.broadcast_shapes(*[x.shape for x in inputs])
+            return self.expand(self.emit(new.op, inputs, new.options, shape, new.dtype), new.shape)
+        arrays = [x for x in inputs if x.shape]
+        if arrays and all(x.op is RESHAPE and x.shape == new.shape for x in arrays):
+            shapes = {x.inputs[0].shape for x in arrays}
+            shape = shapes.pop()
+            if not shapes and shape[-1:] == (1,) and without_ones(shape) == without_ones(new.shape):
+                inputs = [x.inputs[0] if x.shape else x for x in inputs]
+                return self.reshape(self.emit(new.op, inputs, new.options, shape, new.dtype), new.shape)
+        return None
+
+    def unbroadcast(self, x: Instruction) -> Instruction:
+        if x.op is CONSTANT and x.shape and x.size:
+            small = compact(x.options["value"])
+            return self.constant(small.reshape(()) if small.size == 1 else small) if small.size < max(x.size, 2) else x
+        return x.inputs[0] if x.op is EXPAND else x
