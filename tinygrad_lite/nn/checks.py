@@ -25,6 +25,6 @@ REQUIRE = Op(
     (lambda g, out, x, ok, **options: g, None),
     Kind.ELEMENTWISE,
     formula="{0}",
+    scalar="require({0}, {1})",
     promotes=(0, 1),
-    reads_values=False,
 )

@@ -106,7 +106,7 @@ def _nll(
 ) -> Tensor:
     classes, counted = log_probs.shape[-1], labels != ignore_index
     safe = KEEP(_checked(labels, classes, ignore_index), counted)
-    losses = -log_probs.gather(-1, safe.unsqueeze(-1)).squeeze(-1)
+    losses: Tensor = -log_probs.gather(-1, safe.unsqueeze(-1)).squeeze(-1)
     shares = KEEP(log_probs.new_ones(()) if weight is None else weight[safe[None]][0], counted)
     if weight is not None:
         losses = times(shares, losses)
@@ -116,8 +116,8 @@ def _nll(
     losses = KEEP(losses, counted)
     if reduction != "mean":
         return reduced(losses, reduction)
-    total = shares.sum()
-    return losses.sum() / (total + (total == 0))  # if nothing counts, the mean is 0
+    total: Tensor = shares.sum()
+    return losses.sum() / (total + total.eq(0))  # if nothing counts, the mean is 0
 
 
 def _widened(function: Any, input: Tensor, *args: Any, **options: Any) -> Tensor:

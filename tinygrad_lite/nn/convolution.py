@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from ..engine.dtypes import DType
-from ..engine.errors import ShapeError
+from ..engine.errors import DTypeError, ShapeError
 from ..engine.op import Shape
 from ..engine.tensor import Tensor
 from ..ops.arguments import Device, Size
@@ -44,6 +44,10 @@ def _covered(places: Shape, size: Shape, stride: Shape, dilation: Shape) -> Shap
 
 def _check(name: str, rank: int, input: Tensor, weight: Tensor, groups: int, transposed: bool) -> None:
     check_layout(name, input, rank)
+    if input.is_floating_point() != weight.is_floating_point():
+        raise DTypeError(
+            f"{name}: the input is {input.dtype} but the weight {weight.dtype}; use .float(), and scale pixels"
+        )
     if weight.ndim != rank + 2 or groups < 1 or len(weight) % groups:
         raise ShapeError(f"{name}: a weight of shape {weight.shape} is not {rank + 2}-d in {groups} equal groups")
     wanted = len(weight) if transposed else weight.shape[1] * groups
@@ -58,6 +62,8 @@ def _check(name: str, rank: int, input: Tensor, weight: Tensor, groups: int, tra
 def _with_bias(name: str, rank: int, out: Tensor, bias: Tensor | None) -> Tensor:
     if bias is None:
         return out
+    if bias.is_floating_point() != out.is_floating_point():
+        raise DTypeError(f"{name}: the bias is {bias.dtype} but the input and weight {out.dtype}")
     if bias.shape != (out.shape[-rank - 1],):
         raise ShapeError(f"{name}: {out.shape[-rank - 1]} output channels need one bias each, not shape {bias.shape}")
     return out + bias.reshape(-1, *[1] * rank)
@@ -138,6 +144,7 @@ def unfold(input: Tensor, kernel_size: Size, dilation: Size = 1, padding: Size =
 class _Conv(Module):
     _rank: ClassVar[int]
     transposed: ClassVar[bool] = False
+    padding: Shape | str
 
     def __init__(
         self,
@@ -194,6 +201,7 @@ class _Conv(Module):
 
 class _ConvTranspose(_Conv):
     transposed = True
+    padding: Shape
 
     def __init__(
         self,
@@ -220,7 +228,7 @@ class _ConvTranspose(_Conv):
         rank, extra = self._rank, self.output_padding
         if output_size is not None:
             full = _covered(input.shape[-rank:], self.kernel_size, self.stride, self.dilation)
-            least = [length - 2 * int(cut) for length, cut in zip(full, self.padding, strict=True)]
+            least = [length - 2 * cut for length, cut in zip(full, self.padding, strict=True)]
             extra = tuple([wanted - length for wanted, length in zip(output_size[-rank:], least, strict=True)])
             if any(not 0 <= more < step for more, step in zip(extra, self.stride, strict=True)):
                 raise ShapeError(f"output_size {output_size} must be {least} plus less than the stride, {self.stride}")

@@ -51,7 +51,8 @@ def _share_kept(shape: Shape, p: float, mask: str, dim: int) -> float:
 def _noise(shape: Shape, dtype: DType, p: float, mask: str, dim: int) -> Tensor:
     """The mask before scaling."""
     if mask == "gaussian":
-        return randn(shape, dtype=dtype) * (p / (1 - p)) ** 0.5 + 1
+        spread: float = (p / (1 - p)) ** 0.5
+        return randn(shape, dtype=dtype) * spread + 1
     chance = rand(shape, dtype=float32)
     if mask == "bernoulli":
         return (chance >= p).to(dtype)

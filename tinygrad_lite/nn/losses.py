@@ -142,7 +142,7 @@ def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target
     check_reduction(reduction, "batchmean")
     target = _matching("kl_div", input, target)
     p, log_p = (target.exp(), target) if log_target else (target, target.log())
-    losses = p * KEEP(log_p - input, (p != 0) | input.isnan())  # 0 * log(0) is 0
+    losses: Tensor = p * KEEP(log_p - input, (p != 0) | input.isnan())  # 0 * log(0) is 0
     if reduction == "batchmean":
         return losses.sum() / len(input) if input.ndim else losses
     return reduced(losses, reduction)

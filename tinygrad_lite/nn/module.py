@@ -304,6 +304,10 @@ class Module(Holder):
         """Call `hook(module, args, output)` after each call. What it returns replaces the output."""
         return add_hook(self._own_hooks().after, Hook(hook, with_kwargs, always_call), prepend)
 
+    def register_full_backward_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+        """Call `hook(module, grad_input, grad_output)` in the backward pass. What it returns replaces `grad_input`."""
+        return add_hook(self._own_hooks().backward, Hook(hook), prepend)
+
     # Printing
 
     def extra_repr(self) -> str:

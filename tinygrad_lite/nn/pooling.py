@@ -14,7 +14,7 @@ from ..engine.errors import ShapeError
 from ..engine.op import Shape, Value
 from ..engine.primitives import KEEP
 from ..engine.tensor import Tensor
-from ..ops.arguments import Size, need_float
+from ..ops.arguments import Size, ints_of, need_float
 from ..ops.elementwise import LARGER, elementwise
 from ..ops.index import positions
 from ..ops.shape import ALL, SLICE, cat
@@ -147,7 +147,7 @@ def _avg_pool(rank: int) -> Callable[..., Tensor]:
 def _wanted(name: str, rank: int, input: Tensor, output_size: OutputSize) -> Shape:
     check_layout(name, input, rank)
     sizes = output_size if isinstance(output_size, Sequence) else [output_size] * rank
-    if len(sizes) != rank or 0 in input.shape[-rank:]:
+    if len(sizes) != rank:
         raise ShapeError(f"{name} cannot turn the last {rank} dimensions of {input.shape} into {output_size}")
     return each("output_size", [input.shape[i - rank] if size is None else size for i, size in enumerate(sizes)], rank)
 
@@ -296,6 +296,10 @@ class MaxPool3d(_MaxPool, function=max_pool3d):
 
 class AvgPool1d(_AvgPool, function=avg_pool1d):
     """The mean of each window of (batch, channels, length)."""
+
+    def extra_repr(self) -> str:
+        names = ("kernel_size", "stride", "padding")
+        return ", ".join(f"{name}={ints_of([getattr(self, name)])}" for name in names)
 
 
 class AvgPool2d(_AvgPool, function=avg_pool2d):

@@ -25,7 +25,7 @@ def each(name: str, size: Size, rank: int, least: int = 1) -> Shape:
 
 
 def check_layout(name: str, input: Tensor, rank: int) -> None:
-    if input.ndim not in (rank + 1, rank + 2):
+    if input.ndim not in (rank + 1, rank + 2) or 0 in input.shape[-rank - 1 :]:
         raise ShapeError(
             f"{name} takes (batch, channels, {LAYOUTS[rank]}), with or without the batch, not shape {input.shape}; "
             ".unsqueeze() or .reshape() can add dimensions"

@@ -42,7 +42,7 @@ def _total_norm(name: str, tensors: list[Tensor], norm_type: float, check: bool)
     norms = [vector_norm(tensor, float(norm_type), dtype=float64) for tensor in tensors if tensor.numel()]
     total = vector_norm(stack(norms), float(norm_type)) if norms else zeros(())
     message = f"{name}: the gradients' norm is {{}}, so they are non-finite and cannot be clipped. {ADVICE}"
-    return REQUIRE(total, total.isfinite(), message=message) if check else total  # type: ignore[no-any-return]
+    return REQUIRE(total, total.isfinite(), message=message) if check else total
 
 
 @no_grad()
