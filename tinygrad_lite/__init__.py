@@ -41,6 +41,7 @@ from .ops.compositions import (
     median,
     nanmean,
     nansum,
+    norm,
     ravel,
     std_mean,
     take_along_dim,
@@ -200,7 +201,6 @@ from .ops.reduce import (
     max,
     mean,
     min,
-    norm,
     softmax,
     std,
     sum,
@@ -241,6 +241,8 @@ __version__ = "0.1.0"
 half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
 clip, concat, concatenate = clamp, cat, cat
 multiply, divide, subtract, swapaxes = mul, div, sub, transpose
+# Memory formats are accepted and make no difference.
+contiguous_format, preserve_format, channels_last = "contiguous_format", "preserve_format", "channels_last"
 Size: Any = tuple  # a shape is a plain tuple
 FloatTensor, DoubleTensor = _tensor_class("FloatTensor", float32), _tensor_class("DoubleTensor", float64)
 LongTensor, IntTensor = _tensor_class("LongTensor", int64), _tensor_class("IntTensor", int32)

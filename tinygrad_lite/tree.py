@@ -27,9 +27,9 @@ def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
 
 
 def leaves(tree: Any) -> list[Any]:
-    found: list[Any] = []
-    tree_map(found.append, tree)
-    return found
+    if not isinstance(tree, tuple | list | dict):
+        return [tree]
+    return [leaf for branch in (tree.values() if isinstance(tree, dict) else tree) for leaf in leaves(branch)]
 
 
 def rebuild(tree: Any, new_leaves: Iterable[Any]) -> Any:

@@ -18,11 +18,15 @@ or a tuple of them. The default generator is seeded before every call, so it may
 
 import functools
 import importlib
+import pkgutil
 from pathlib import Path
 
 import numpy as np
 from hypothesis import settings
 from hypothesis import strategies as st
+
+from tinygrad_lite.engine.graph import LEAF
+from tinygrad_lite.engine.op import Op
 
 TESTS = Path(__file__).parent.parent
 
@@ -121,3 +125,14 @@ def cases(draw, name):
 def sweeping():
     """Whether this is the full sweep."""
     return settings().max_examples >= settings.get_profile("sweep").max_examples
+
+
+def primitives():
+    """Every `Op` that the package defines, by the name of its constant."""
+    found = {}
+    for package in "engine", "ops", "nn":
+        path = importlib.import_module(f"tinygrad_lite.{package}").__path__
+        for module in pkgutil.walk_packages(path, f"tinygrad_lite.{package}."):
+            members = vars(importlib.import_module(module.name)).items()
+            found |= {name: op for name, op in members if isinstance(op, Op) and op is not LEAF}
+    return found

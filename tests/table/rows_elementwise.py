@@ -260,3 +260,9 @@ def _(d):
 @row("detach", "detach_")
 def _(d):
     return Case(lambda x: (tl.detach(x), x.data, x.clone().detach_()), lambda x: (x, x, x), d.floats(()), order=0)
+
+
+@row("div: floats toward zero")
+def _(d):
+    inputs = d.floats(d.shape()), d.floats((), 0.3, 1)
+    return Case(lambda a, b: tl.div(a, b, rounding_mode="trunc"), lambda a, b: np.trunc(a / b), *inputs)

@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 
 from .graph import Node, Released
 from .op import Op, Value
-from .primitives import CAST, KEEP, sum_to, zeros
+from .primitives import KEEP, sum_to, zeros
+from .state import local
 from .tensor import Tensor, wrap
 from .writes import update
 
@@ -82,9 +83,13 @@ def _pass_back_write(totals: Totals, node: Node, whole: Node, parents: Parents) 
 
 
 def _copy_of_part(total: Value, node: Node, value: Node) -> Value:
+    """A copy, because a window on the total would keep it from changing in place."""
     ((_, _, part),) = parts_of(node, (None, value), total)
-    # A cast always copies. A window on the total would keep it from changing in place.
-    return CAST(sum_to(part, node.args[1].shape), dtype=part.dtype)
+    if not isinstance(part, Tensor):
+        part = part.copy()
+    elif local.state.tracer is None:
+        part = wrap(part._data.copy(), part._node)
+    return sum_to(part, node.args[1].shape)
 
 
 def _in_place(totals: Totals, node: Node, op: Op, *inputs: Value, **options: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeAlias, TypeVar
@@ -28,7 +29,9 @@ def axis_of(name: str, dim: int, ndim: int) -> int:
 
 def dims_of(name: str, dim: Dims, ndim: int) -> Shape:
     """The dimensions counted from the end, in order, as primitives take them. None means all."""
-    listed = dim if isinstance(dim, Sequence) else () if dim is None else (dim,)
+    if type(dim) is int and -ndim <= dim < ndim:
+        return (dim % ndim - ndim,)
+    listed = () if dim is None else dim if isinstance(dim, Sequence) else (dim,)
     if not listed:
         return tuple(range(-ndim, 0))
     dims = sorted({axis_of(name, each, ndim) - ndim for each in listed})
@@ -39,9 +42,9 @@ def dims_of(name: str, dim: Dims, ndim: int) -> Shape:
 
 def ints_of(sizes: Sequence[Any]) -> Shape:
     """Both `f(2, 3)` and `f((2, 3))` as `(2, 3)`."""
-    if len(sizes) == 1 and isinstance(sizes[0], Sequence):
+    if len(sizes) == 1 and type(sizes[0]) is not int and isinstance(sizes[0], tuple | Sequence):
         sizes = sizes[0]
-    return tuple([as_int(size) for size in sizes])
+    return tuple(map(operator.index, sizes))
 
 
 def need_float(name: str, input: Tensor) -> None:
@@ -55,7 +58,7 @@ def need_integer(name: str, index: Tensor) -> None:
 
 
 def numpy_names(function: Callable[P, R]) -> Callable[P, R]:
-    """Also accept `axis=` and `keepdims=`, as PyTorch does."""
+    """Also accept `axis=` and `keepdims=`, as PyTorch does, and explain a first argument that is no tensor."""
 
     @functools.wraps(function)
     def renamed(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -63,7 +66,13 @@ def numpy_names(function: Callable[P, R]) -> Callable[P, R]:
             kwargs["dim"] = kwargs.pop("axis")
         if "keepdims" in kwargs:
             kwargs["keepdim"] = kwargs.pop("keepdims")
-        return function(*args, **kwargs)
+        try:
+            return function(*args, **kwargs)
+        except AttributeError:
+            if args and not isinstance(args[0], Tensor):
+                got = type(args[0]).__name__
+                raise DTypeError(f"{function.__name__} takes a tensor, not {got}; convert with tensor(...)") from None
+            raise
 
     return renamed
 

@@ -6,15 +6,17 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from ..engine.dtypes import DType, float32
 from ..engine.errors import OutOfRangeError, ShapeError
 from ..engine.tensor import Tensor
+from . import linalg
 from .arguments import Dims, axis_of, dims_of, need_integer, numpy_names
 from .create import ones_like, zeros
 from .elementwise import isnan, masked_fill
-from .index import gather, index_add, nonzero, pad, scatter
+from .index import gather, index_add, nonzero, pad, positions, scatter
 from .products import matmul, mm
 from .reduce import ValuesAndIndices, std, var, vector_norm
-from .scan import argsort, sort
+from .scan import argsort
 from .shape import broadcast_shapes, broadcast_tensors, cat, flatten, narrow
 
 
@@ -57,17 +59,20 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     axis = axis_of("take_along_dim", dim, input.ndim)
     shape = broadcast_shapes(*[(*x.shape[:axis], 1, *x.shape[axis + 1 :]) for x in (input, indices)])
     sizes = (*shape[:axis], -1, *shape[axis + 1 :])
-    return gather(input.expand(sizes), axis, indices.expand(sizes))
+    return gather(input.expand(sizes), axis, indices.where(indices >= 0, indices + input.shape[axis]).expand(sizes))
 
 
-def var_mean(input: Tensor, dim: Dims = None, *, keepdim: bool = False, **options: Any) -> tuple[Tensor, Tensor]:
+def var_mean(
+    input: Tensor, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, *, correction: float | None = None
+) -> tuple[Tensor, Tensor]:
     """`var` and `mean`."""
-    return var(input, dim, keepdim=keepdim, **options), input.mean(dim, keepdim)
+    centre = input.mean(None if isinstance(dim, bool) else dim, keepdim)
+    return var(input, dim, unbiased, keepdim, correction=correction), centre
 
 
-def std_mean(input: Tensor, dim: Dims = None, *, keepdim: bool = False, **options: Any) -> tuple[Tensor, Tensor]:
+def std_mean(input: Tensor, *args: Any, **options: Any) -> tuple[Tensor, Tensor]:
     """`std` and `mean`."""
-    return std(input, dim, keepdim=keepdim, **options), input.mean(dim, keepdim)
+    return std(input, *args, **options), var_mean(input, *args, **options)[1]
 
 
 @numpy_names
@@ -96,11 +101,17 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     return ValuesAndIndices(*[x if keepdim else x.squeeze(dim) for x in (gather(input, dim, indices), indices)])
 
 
-def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
+def diff(
+    input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
+) -> Tensor:
     """Each element along `dim` minus the one before it, `n` times over."""
+    if n < 0:
+        raise ValueError(f"diff: n cannot be negative, as {n} is")
+    input = cat([part for part in (prepend, input, append) if part is not None and (n or part is input)], dim)
     for _ in range(min(n, size := input.size(dim))):
         size -= 1
-        input = narrow(input, dim, 1, size) - narrow(input, dim, 0, size)
+        later, earlier = narrow(input, dim, 1, size), narrow(input, dim, 0, size)
+        input = later ^ earlier if input.dtype.kind == "b" else later - earlier
     return input
 
 
@@ -108,19 +119,42 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     """How often each of 0, 1, 2, ... occurs in a vector, or the sum of its weights."""
     index = input.long() if input.dtype.kind == "u" else input
     need_integer("bincount", index)
-    amounts = ones_like(index.long()) if weights is None else weights
+    amounts = ones_like(index.long()) if weights is None else weights if weights.dtype == float32 else weights.double()
     size = max(int(index.max()) + 1 if index.numel() else 0, minlength)
     return index_add(zeros(size, dtype=amounts.dtype), 0, index, amounts)
 
 
-def unique(input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False) -> Any:
-    """The different values, in order; and on request where each element went, and how many went there."""
-    values, order = sort(flatten(input).detach())
-    first = pad(values[1:] != values[:-1], (min(len(values), 1), 0), value=True)
-    groups = first.cumsum(0) - 1
-    extras = [scatter(groups, 0, order, groups).reshape(input.shape)] if return_inverse else []
-    extras += [bincount(groups)] if return_counts else []
-    return (values[first], *extras) if extras else values[first]
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    """The different values (or slices along `dim`), in order; on request, where each went and how many did."""
+    items = flatten(input.detach()) if dim is None else input.detach().movedim(dim, 0)
+    rows, order = items.reshape(len(items), math.prod(items.shape[1:])), positions(len(items))
+    for column in reversed(rows.unbind(1)):  # each sort is stable, so the first column decides
+        order = order[argsort(column[order])]
+    first = pad((rows[order[1:]] != rows[order[:-1]]).any(1), (min(len(rows), 1), 0), value=True)
+    groups, values = first.cumsum(0) - 1, items[order[first]].movedim(0, dim or 0)
+    inverse = scatter(groups, 0, order, groups).reshape(input.shape if dim is None else -1)
+    extras = [inverse] * return_inverse + [bincount(groups)] * return_counts
+    return (values, *extras) if extras else values
+
+
+@numpy_names
+def norm(
+    input: Tensor,
+    p: float | str | None = "fro",
+    dim: Dims = None,
+    keepdim: bool = False,
+    dtype: DType | None = None,
+) -> Tensor:
+    """The `p`-norm of the elements along `dim`, taken as one vector; or with "nuc" the nuclear norm."""
+    if isinstance(p, str) and p != "fro":
+        return linalg.norm(input, p, dim, keepdim, dtype=dtype)
+    return vector_norm(input, 2 if p is None or isinstance(p, str) else p, dim, keepdim, dtype=dtype)
 
 
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
@@ -140,8 +174,8 @@ def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] = 2) -> 
     return matmul(a.reshape(n, k), b.reshape(k, m)).reshape(rows + columns)
 
 
-def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
-    """The distance from each row of `x1` to each row of `x2`."""
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | None = None) -> Tensor:
+    """The distance from each row of `x1` to each row of `x2`. It always subtracts, whatever `compute_mode` says."""
     dims_of("cdist", (-2, -1), min(x1.ndim, x2.ndim))
     if x1.shape[-1] != x2.shape[-1]:
         raise ShapeError(f"cdist: the rows of shapes {x1.shape} and {x2.shape} must be equally long")

@@ -42,6 +42,7 @@ def to(
     device: Any = None,
     non_blocking: bool = False,
     copy: bool = False,
+    memory_format: object = None,
 ) -> Tensor:
     """Convert to a dtype, or to that of another tensor. The only device is "cpu"."""
     check_device(device)
@@ -73,7 +74,7 @@ def tensor_class(name: str, dtype: DType) -> type:
 
 
 def converter(dtype: DType) -> Callable[[Tensor], Tensor]:
-    def convert(self: Tensor) -> Tensor:
+    def convert(self: Tensor, memory_format: object = None) -> Tensor:
         return as_operand(self, dtype)
 
     convert.__doc__ = f"Convert to {dtype}."

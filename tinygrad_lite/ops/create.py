@@ -11,6 +11,7 @@ import numpy as np
 from ..engine.dispatch import apply, as_operand, import_data, result_dtype
 from ..engine.dtypes import DType, as_dtype, float64, get_default_dtype, int64
 from ..engine.errors import DTypeError, ShapeError
+from ..engine.graph import Array
 from ..engine.op import Shape
 from ..engine.primitives import DETACH, FULL
 from ..engine.tensor import Tensor
@@ -27,6 +28,7 @@ class Creation(TypedDict, total=False):
     device: Device
     requires_grad: bool
     pin_memory: bool
+    memory_format: object
 
 
 def chosen_dtype(options: Creation, default: DType | None = None) -> DType:
@@ -144,30 +146,47 @@ def _number(value: Any) -> Any:
     return value.item() if isinstance(value, Tensor | np.generic) else value
 
 
+def _whole(number: float) -> float:
+    """As in PyTorch, a range of integers drops the fractions of its arguments first."""
+    return int(number) if math.isfinite(number) else number
+
+
 def arange(start: float = 0, end: float | None = None, step: float = 1, **options: Unpack[Creation]) -> Tensor:
     """`start`, `start + step`, ... up to but without `end`. With one argument, from 0 up to it."""
     start, end, step = map(_number, (0, start, step) if end is None else (start, end, step))
     assert end is not None
+    dtype = chosen_dtype(options, int64 if all(isinstance(n, int) for n in (start, end, step)) else None)
+    if dtype == int64:
+        start, end, step = map(_whole, (start, end, step))
     if step == 0 or not math.isfinite(end - start) or (end - start) / step < 0:
         raise ShapeError(f"arange: steps of {step} do not lead from {start} to {end}")
     whole = all(isinstance(number, int) for number in (start, end, step))
     counted = positions(int(-((start - end) // step)) if whole else math.ceil((end - start) / step))
-    if not (whole and start == 0 and step == 1):
+    if dtype.kind != "f":
+        start, step = _whole(start), _whole(step)
+    if start != 0 or step != 1:
         counted = converted(counted, int64 if whole else float64) * step + start
-    return finish(converted(counted, chosen_dtype(options, int64 if whole else None)), options)
+    return finish(converted(counted, dtype), options)
+
+
+def _spaced(start: float, end: float, steps: int, dtype: DType) -> Array:
+    if steps < 0:
+        raise ShapeError(f"steps cannot be negative, as {steps} is")
+    ends = [float(_number(number)) for number in (start, end)]
+    first, last = ends if dtype.kind == "f" else map(_whole, ends)
+    return np.linspace(first, last, steps)
 
 
 def linspace(start: float, end: float, steps: int, **options: Unpack[Creation]) -> Tensor:
     """`steps` evenly spaced values, from `start` to `end` inclusive."""
-    if steps < 0:
-        raise ShapeError(f"linspace: steps cannot be negative, as {steps} is")
-    values = np.linspace(float(_number(start)), float(_number(end)), steps).tolist()
-    return finish(import_data(values, chosen_dtype(options)), options)
+    dtype = chosen_dtype(options)
+    return finish(import_data(_spaced(start, end, steps, dtype).tolist(), dtype), options)
 
 
 def logspace(start: float, end: float, steps: int, base: float = 10.0, **options: Unpack[Creation]) -> Tensor:
     """`base` to each of the powers in `linspace(start, end, steps)`."""
-    return finish(converted(base ** linspace(start, end, steps, dtype=float64), chosen_dtype(options)), options)
+    dtype = chosen_dtype(options)
+    return finish(converted(base ** import_data(_spaced(start, end, steps, dtype).tolist(), float64), dtype), options)
 
 
 def eye(n: int, m: int | None = None, **options: Unpack[Creation]) -> Tensor:

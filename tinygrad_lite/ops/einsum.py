@@ -13,6 +13,7 @@ from ..engine.errors import ShapeError
 from ..engine.primitives import SUM
 from ..engine.tensor import Tensor
 from .products import matmul
+from .reduce import accumulator
 from .shape import PERMUTE, diagonal, expand, permute, reshape
 
 Term = tuple[Tensor, list[str]]  # an operand of einsum, and a label for each of its dimensions
@@ -37,7 +38,10 @@ def einsum(equation: str, *operands: Any) -> Tensor:
     terms = [_without_repeats(term) for term in zip(tensors, labels, strict=True)]
     while len(terms) > 1:
         terms = _contract_cheapest_pair(terms, wanted)
-    tensor, found = _summed(terms[0], set(wanted))
+    tensor, found = terms[0]
+    if len(tensors) == 1 and len(found) > len(wanted):  # a plain sum, in which integers widen
+        tensor = accumulator(tensor, None)
+    tensor, found = _summed((tensor, found), set(wanted))
     return apply(PERMUTE, tensor, order=tuple(map(found.index, wanted)))
 
 

@@ -114,7 +114,11 @@ def _unless_whole(function: Callable[[Array], Array]) -> Callable[[Array], Array
     return lambda x: function(x) if x.dtype.kind == "f" else x
 
 
-SIGN = elementwise("sign", lambda x: (x > 0).astype(x.dtype) - (x < 0), flat, scalar="int({0} > 0) - int({0} < 0)")
+def _sign(x: Array) -> Array:
+    return ((x > 0).view(np.int8) - (x < 0).view(np.int8)).astype(x.dtype)  # np.sign would keep a NaN
+
+
+SIGN = elementwise("sign", _sign, flat, scalar="int({0} > 0) - int({0} < 0)")
 ABS = elementwise("abs", np.abs, lambda g, out, x: g * SIGN(x), scalar="abs({0})")
 FLOOR = elementwise("floor", _unless_whole(np.floor), flat, scalar="floor({0})")
 CEIL = elementwise("ceil", _unless_whole(np.ceil), flat, scalar="ceil({0})")
@@ -132,6 +136,7 @@ def _dividing(function: Callable[[Array, Array], Array]) -> Callable[[Array, Arr
 
 
 FLOOR_DIVIDE = elementwise("floor_divide", _dividing(np.floor_divide), flat, flat, formula="{0} // {1}")
+TRUNC_DIVIDE = elementwise("trunc_divide", lambda a, b: TRUNC(a / b), flat, flat, composed=True)
 REMAINDER = elementwise(
     "remainder",
     _dividing(np.remainder),
@@ -169,7 +174,7 @@ def div(input: TensorLike, other: TensorLike, *, rounding_mode: str | None = Non
     if rounding_mode != "trunc":
         raise ValueError(f"div: rounding_mode must be None, 'floor' or 'trunc', not {rounding_mode!r}")
     if result_dtype("div", (input, other)).kind == "f":
-        return trunc(true_divide(input, other))
+        return promote_and_apply(TRUNC_DIVIDE, (input, other))
     return floor_divide(minus(input, fmod(input, other)), other)
 
 
@@ -302,6 +307,8 @@ def nan_to_num(
 
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     """True where `|input - other| <= atol + rtol * |other|`."""
+    if rtol < 0 or atol < 0:
+        raise ValueError(f"isclose: tolerances cannot be negative, as in rtol={rtol}, atol={atol}")
     gap = abs(true_divide(input, 1) - other)
     close = eq(input, other) | (isfinite(gap) & le(gap, atol + rtol * abs(other)))
     return close | (isnan(input) & isnan(other)) if equal_nan else close

@@ -46,11 +46,19 @@ TAN = function("tan", np.tan, lambda g, out, x: g * (1 + out * out))
 ASIN = function("asin", np.arcsin, lambda g, out, x: g / SQRT(1 - x * x))
 ACOS = function("acos", np.arccos, lambda g, out, x: -g / SQRT(1 - x * x))
 ATAN = function("atan", np.arctan, lambda g, out, x: g / (1 + x * x))
+
+
+def _squared_radius(y: Value, x: Value) -> Value:
+    """1 in place of 0 at the origin, which gives the angle a gradient of 0 there."""
+    squares = x * x + y * y
+    return squares + (squares == 0)
+
+
 ATAN2 = function(
     "atan2",
     np.arctan2,
-    lambda g, out, y, x: g * x / (x * x + y * y),
-    lambda g, out, y, x: -g * y / (x * x + y * y),
+    lambda g, out, y, x: g * x / _squared_radius(y, x),
+    lambda g, out, y, x: -g * y / _squared_radius(y, x),
 )
 
 SINH: Op = function("sinh", np.sinh, lambda g, out, x: g * COSH(x))
@@ -61,7 +69,13 @@ ACOSH = function("acosh", np.arccosh, lambda g, out, x: g / SQRT(x * x - 1))
 ATANH = function("atanh", np.arctanh, lambda g, out, x: g / (1 - x * x))
 
 ERF = function("erf", _from_scipy("erf"), lambda g, out, x: g * (2 / math.sqrt(math.pi)) * EXP(-x * x))
-LGAMMA = function("lgamma", _from_scipy("gammaln"), lambda g, out, x: g * DIGAMMA(x), scalar=None)
+
+
+def _lgamma(x: Array) -> Array:
+    return _from_scipy("gammaln")(np.where(np.isinf(x), np.inf, x))  # SciPy would give -inf for -inf
+
+
+LGAMMA = function("lgamma", _lgamma, lambda g, out, x: g * DIGAMMA(x), scalar=None)
 DIGAMMA: Op = function("digamma", _from_scipy("digamma"), lambda g, out, x: g * POLYGAMMA(x, n=1), scalar=None)
 POLYGAMMA: Op = function(
     "polygamma", _from_scipy("polygamma"), lambda g, out, x, n: g * POLYGAMMA(x, n=n + 1), scalar=None

@@ -90,8 +90,10 @@ TAKE: Op = Op(
 def _last_write(*indices: Array, shape: Shape) -> Array:
     """False for each write that a later one to the same position replaces."""
     flat = _flat_positions(indices, shape)
-    order = np.arange(flat.size)
-    latest = np.empty(math.prod(shape), np.int64)  # only the positions that are written get touched
+    order, places = np.arange(flat.size), math.prod(shape)
+    if places > 16 * flat.size:  # few writes to a large tensor: number only the positions that occur
+        flat, places = np.unique(flat, return_inverse=True)[1].reshape(flat.shape), flat.size
+    latest = np.empty(places, np.int64)
     latest[flat.reshape(-1)] = order
     return latest[flat] == order.reshape(flat.shape)
 
@@ -185,6 +187,8 @@ def _shaped(tensor: Tensor, shape: Shape) -> Tensor:
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """`out[i][j] = input[i][index[i][j]]` for `dim=1`, and likewise for other dimensions."""
     source = _at_least_1d(input)
+    if isinstance(index, Tensor) and not index.numel():
+        return _shaped(flatten(input)[:0], index.shape).clone()
     return _shaped(apply(TAKE, source, *_grid("gather", source, dim, _at_least_1d(index))), index.shape)
 
 
@@ -209,10 +213,25 @@ def _scatter(name: str, op: Op, input: Tensor, dim: int, index: Tensor, src: Any
 
 
 def scatter(
-    input: Tensor, dim: int, index: Tensor, src: TensorLike | None = None, *, value: float | None = None
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: TensorLike | None = None,
+    *,
+    value: float | None = None,
+    reduce: str | None = None,
 ) -> Tensor:
     """A copy with `out[i][index[i][j]] = src[i][j]` for `dim=1`. The last write to a position wins."""
-    return _scatter("scatter", PUT, input, dim, index, value if src is None else src, steps=())
+    op = scatter_op(reduce)
+    return _scatter(
+        "scatter", op, input, dim, index, value if src is None else src, **({} if reduce else {"steps": ()})
+    )
+
+
+def scatter_op(reduce: str | None) -> Op:
+    if reduce not in (None, "add"):
+        raise ValueError(f"scatter: reduce must be None or 'add', not {reduce!r}")
+    return ADD_AT if reduce else PUT
 
 
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
@@ -313,11 +332,17 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
         raise ValueError(f"pad: mode must be 'constant', or one of {list(PAD_MODES)} with no value, not {mode!r}")
     result = input
     for dim, before, after in zip(range(-1, -input.ndim - 1, -1), pad[::2], pad[1::2], strict=False):
+        if mode == "circular":  # it wraps around what is left, where the other modes look at the whole
+            result, before, after = _shrink(result, dim, before, after), max(before, 0), max(after, 0)
         if before > 0 or after > 0:
             result = _grow(result, dim, max(before, 0), max(after, 0), mode, value or 0)
-        if before < 0 or after < 0:
-            result = clone(narrow(result, dim, max(-before, 0), input.shape[dim] + before + after))
+        result = _shrink(result, dim, before, after)
     return clone(input) if result is input else result
+
+
+def _shrink(input: Tensor, dim: int, before: int, after: int) -> Tensor:
+    start, size = max(-before, 0), input.shape[dim] + min(before, 0) + min(after, 0)
+    return input if size == input.shape[dim] else clone(narrow(input, dim, start, size))
 
 
 def _grow(input: Tensor, dim: int, before: int, after: int, mode: str, value: float) -> Tensor:

@@ -18,7 +18,7 @@ from ..engine.tensor import Tensor, wrap
 from ..engine.views import View, path_of
 from ..engine.writes import check_write, store, write
 from . import random
-from .index import ADD_AT, PUT, scaled, scatter_operands, slice_indices
+from .index import ADD_AT, PUT, scaled, scatter_op, scatter_operands, slice_indices
 from .subscript import fitted
 
 
@@ -82,15 +82,17 @@ def _write_at(self: Tensor, op: Op, values: Tensor, *indices: Tensor) -> Tensor:
     return self
 
 
-def scatter_(self: Tensor, dim: int, index: Tensor, src: Any = None, *, value: float | None = None) -> Tensor:
+def scatter_(
+    self: Tensor, dim: int, index: Tensor, src: Any = None, *, value: float | None = None, reduce: str | None = None
+) -> Tensor:
     """`scatter`, in place."""
-    src = value if src is None else src
-    return _write_at(self, PUT, *scatter_operands("scatter_", self, dim, index, src)) if index.numel() else self
+    op, src = scatter_op(reduce), value if src is None else src
+    return _write_at(self, op, *scatter_operands("scatter_", self, dim, index, src)) if index.numel() else self
 
 
 def scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """`scatter_add`, in place."""
-    return _write_at(self, ADD_AT, *scatter_operands("scatter_add_", self, dim, index, src)) if index.numel() else self
+    return scatter_(self, dim, index, src, reduce="add")
 
 
 def index_add_(self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float | None = None) -> Tensor:

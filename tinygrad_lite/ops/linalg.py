@@ -162,7 +162,9 @@ def matrix_norm(
         return vector_norm(A, 2, dim, keepdim)
     matrices = A.movedim(dim, (-2, -1))
     sizes = apply(SVDVALS, matrices) if ord in ("nuc", 2, -2) else matrices.abs().sum(-2 if ord in (1, -1) else -1)
-    result = sizes.sum(-1) if isinstance(ord, str) else sizes.amax(-1) if ord > 0 else sizes.amin(-1)
+    result = (
+        sizes.sum(-1) if isinstance(ord, str) or not sizes.numel() else sizes.amax(-1) if ord > 0 else sizes.amin(-1)
+    )
     return result.reshape([1 if d in dims else size for d, size in enumerate(A.shape, -A.ndim)]) if keepdim else result
 
 

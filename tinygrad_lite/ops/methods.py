@@ -99,7 +99,7 @@ class Methods(Operand):
 
     sum, mean, var, std, amax = reduce.sum, reduce.mean, reduce.var, reduce.std, reduce.amax
     amin, argmax, argmin, max, min = reduce.amin, reduce.argmax, reduce.argmin, reduce.max, reduce.min
-    all, any, count_nonzero, norm = reduce.all, reduce.any, reduce.count_nonzero, reduce.norm
+    all, any, count_nonzero, norm = reduce.all, reduce.any, reduce.count_nonzero, more.norm
     softmax, log_softmax, logsumexp = reduce.softmax, reduce.log_softmax, reduce.logsumexp
 
     cumsum, cumprod, prod, sort, argsort = scan.cumsum, scan.cumprod, scan.prod, scan.sort, scan.argsort

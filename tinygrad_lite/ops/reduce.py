@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine.dispatch import apply, as_operand
-from ..engine.dtypes import DType, as_dtype, boolean, int64
-from ..engine.errors import OutOfRangeError, ShapeError
+from ..engine.dtypes import DType, as_dtype, boolean, int64, uint8
+from ..engine.errors import OutOfRangeError
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Shape, Value
 from ..engine.primitives import CAST, KEEP, RESHAPE, SUM, unreduce
@@ -235,17 +235,23 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     return sum(as_operand(input, boolean), dim)
 
 
+def _like_mask(truth: Tensor, input: Tensor) -> Tensor:
+    """As in PyTorch, where uint8 once stood for bool, a uint8 question gets a uint8 answer."""
+    return as_operand(truth, uint8) if input.dtype == uint8 else truth
+
+
 @numpy_names
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether any element along `dim` is true."""
     dims = () if dim == () else dims_of("any", dim, input.ndim)
-    return apply(SUM, as_operand(input, boolean), dims=dims, keepdim=keepdim)  # for bools, + is "or"
+    found = apply(SUM, as_operand(input, boolean), dims=dims, keepdim=keepdim)  # for bools, + is "or"
+    return _like_mask(found, input)
 
 
 @numpy_names
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether every element along `dim` is true."""
-    return ~any(~as_operand(input, boolean), dim, keepdim)
+    return _like_mask(~any(~as_operand(input, boolean), dim, keepdim), input)
 
 
 @numpy_names
@@ -259,25 +265,13 @@ def vector_norm(
         return vector_norm(x.float(), ord, dim, keepdim).half()
     if ord == 2:
         return root(sum(x**2, dim, keepdim))
+    if ord == math.inf and not x.numel():
+        return sum(x, dim, keepdim)
     if math.isinf(ord):
         return (amax if ord > 0 else amin)(x.abs(), dim, keepdim)
     if ord in (0, 1):
         return sum(x.abs() if ord else x.abs().sign(), dim, keepdim)
     return root(sum(masked_fill(x.abs() ** ord, x == 0, 0 if ord > 0 else math.inf), dim, keepdim), ord)
-
-
-@numpy_names
-def norm(
-    input: Tensor,
-    p: float | str | None = "fro",
-    dim: Dims = None,
-    keepdim: bool = False,
-    dtype: DType | None = None,
-) -> Tensor:
-    """The `p`-norm of the elements along `dim`, taken as one vector."""
-    if isinstance(p, str) and p != "fro":
-        raise ShapeError(f"norm: p must be a number or 'fro', not {p!r}; linalg.norm has the matrix norms")
-    return vector_norm(input, 2 if p is None or isinstance(p, str) else p, dim, keepdim, dtype=dtype)
 
 
 def _rowwise(op: Op, input: Tensor, dim: int, dtype: DType | None) -> Tensor:

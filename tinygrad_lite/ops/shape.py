@@ -108,7 +108,7 @@ CAT = Op(
 )
 
 
-def clone(input: Tensor) -> Tensor:
+def clone(input: Tensor, *, memory_format: object = None) -> Tensor:
     """A copy that stays in the graph."""
     return apply(CLONE, input)
 
@@ -138,7 +138,7 @@ def is_contiguous(input: Tensor) -> bool:
     return views.path_of(input) is None or bool(views.layout(input).flags.c_contiguous)
 
 
-def contiguous(input: Tensor) -> Tensor:
+def contiguous(input: Tensor, memory_format: object = None) -> Tensor:
     """The tensor itself if its elements are in order, and otherwise a copy."""
     return input if is_contiguous(input) else clone(input)
 
@@ -384,12 +384,12 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     return views.view(DIAGONAL, views.view(SLICE, movedim(input, (dim1, dim2), (-2, -1)), key=corner))
 
 
-def diag_embed(input: Tensor, offset: int = 0) -> Tensor:
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Matrices with the last dimension of `input` on a diagonal."""
     size = input.shape[_existing_dim("diag_embed", input, -1)] + abs(offset)
     result: Tensor = input.new_zeros((*input.shape[:-1], size, size))
     diagonal(result, offset, -2, -1).copy_(input)
-    return result
+    return result if (dim1, dim2) == (-2, -1) else clone(movedim(result, (-2, -1), (dim1, dim2)))
 
 
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:

@@ -1,0 +1,62 @@
+"""An op without a row in the table fails here."""
+
+import inspect
+
+from hypothesis import given, settings
+from table import COVERED, cases, checks, primitives, rows
+
+import tinygrad_lite as tl
+from tinygrad_lite.engine.dispatch import Tracer
+
+# These return no tensor, or are settings. tests/ops/test_idioms.py and test_random_numbers.py test them.
+NOT_OPS = {
+    *("allclose", "equal", "broadcast_shapes", "numel", "size", "dim", "element_size", "item", "tolist", "numpy"),
+    *("is_tensor", "is_floating_point", "is_contiguous", "promote_types", "get_default_dtype", "set_default_dtype"),
+    *("manual_seed", "initial_seed", "get_rng_state", "set_rng_state", "is_grad_enabled", "inference_mode"),
+    *("backward", "register_hook", "retain_grad", "requires_grad_", "cpu", "cuda", "type", "vmap"),
+    *("squeeze_", "unsqueeze_", "transpose_", "t_"),
+}
+
+
+def public_functions():
+    """For each public function or method, all its names."""
+    names = {}
+    for prefix, namespace in ("", tl), ("", tl.Tensor), ("linalg.", tl.linalg):
+        for name, value in vars(namespace).items():
+            if inspect.isfunction(value) and not name.startswith("_"):
+                names.setdefault(value, set()).add(prefix + name)
+    return names.values()
+
+
+def test_every_public_function_has_a_row():
+    rows()
+    assert [names for names in public_functions() if not names & (COVERED | NOT_OPS)] == []
+
+
+class Census(Tracer):
+    def __init__(self):
+        self.seen = set()
+
+    def apply(self, op, inputs, options):
+        self.seen.add(op)
+        return super().apply(op, inputs, options)
+
+
+def test_every_primitive_runs_in_some_row():
+    census = Census()
+    for name in rows():
+
+        @settings(max_examples=3)
+        @given(cases(name))
+        def run(case):
+            function, arrays = checks.on_floats(case)
+            with census.active():
+                outputs = function(*(inputs := checks.tensors(arrays, requires_grad=True)))
+                for _ in range(case.order):
+                    weights = checks.tensors(checks.noise(outputs, 0), requires_grad=True)
+                    outputs = checks.gradients(outputs, inputs, weights, create_graph=True)
+                if case.order == 1:  # forward mode
+                    checks.gradients(outputs, weights, outputs)
+
+        run()
+    assert sorted(name for name, op in primitives().items() if op not in census.seen) == []
