@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine.op import Kind
-from ..ops.elementwise import MUL, flat
+from ..ops.elementwise import DIV, MUL, flat
 from ..viz.elements import Marks, fed
 from ..viz.figures import in_a_line, number, percent, rms
 from ..viz.trace import Role, Trace, Value
@@ -16,7 +16,7 @@ from .report import Report, context_of, expression_of, symbol_of
 TINY = 1e-6  # a gradient this much smaller than the loss's own has vanished
 STEEP = 1e-3  # one op that shrinks it this much is to blame alone
 SATURATING = ("sigmoid", "tanh", "softmax", "erf", "atan", "exp", "expm1", "logaddexp")
-CLAMPS = ("clamp_min", "clamp_max", "maximum", "minimum", "amax", "amin")
+CLAMPS = ("clamp_min", "clamp_max", "maximum", "minimum", "amax", "amin", "larger")
 
 
 class Loss(NamedTuple):
@@ -50,6 +50,8 @@ def explain_size(trace: Trace, value: Value, name: str) -> Report:
     if worst is None or (not size and worst.factor >= STEEP):
         summary = f"{lead} its contributions cancel, so the loss does not change with it here."
         return Report("cancels", summary, fix="none, if this is a minimum or a symmetry, such as a bias before a norm")
+    if worst.factor >= 0.9:
+        return Report(None, f"{name} gets a gradient: {in_a_line(grad, gradient=True)}. No op holds it back.")
     if worst.factor >= STEEP:
         return _vanishing(worst, losses, lead)
     return _blame(worst, lead)
@@ -66,7 +68,7 @@ def _losses(trace: Trace, start: Value, elements: Marks) -> list[Loss]:
             influence[user] = influence.get(user, False) | reached
             # If the op leaves these elements out, compare with the gradient that the others get.
             arrives = np.abs(np.asarray(user.grad)[reached] if reached.any() else user.grad).max(initial=0)  # type: ignore[arg-type]
-            if arrives:
+            if arrives and not (user.op is DIV and user.inputs[1].role is Role.NUMBER):  # a mean is no fault
                 losses.append(
                     Loss(float(np.abs(np.asarray(part.summed)[marks]).max() / arrives), user, position, marks)
                 )
@@ -80,6 +82,10 @@ def _vanishing(worst: Loss, losses: list[Loss], lead: str) -> Report:
     details = [*context_of(worst.op), f"the worst is {worst.op.op.name}, which passes on {number(worst.factor)} of it"]
     fix = "use ReLU, residual connections, normalisation or larger initial weights (nn.init.kaiming_normal_)"
     return Report("vanishing", summary, worst.op.op.name, worst.op.line, details, fix)
+
+
+def _all_zero_operand(value: Value) -> Value | None:
+    return next((operand for operand in value.inputs if operand.op is not None and not operand.data.any()), None)
 
 
 def _blame(loss: Loss, lead: str) -> Report:
@@ -112,6 +118,8 @@ def _blame(loss: Loss, lead: str) -> Report:
             f"it is multiplied by {symbol_of(factor)}, which is {'tiny' if loss.factor else 'zero'} there",
         )
         fix = "check that mask or factor; weights must not all start at zero"
+        while factor.op is not None and factor.op.name != "relu" and (earlier := _all_zero_operand(factor)):
+            factor = earlier
         if factor.op is not None and factor.op.name == "relu":
             return _blame(Loss(0, factor, 0, np.asarray(factor.data) == 0), lead)
         span = ""

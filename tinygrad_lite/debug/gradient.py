@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from ..engine.primitives import DETACH
 from ..engine.tensor import Tensor
-from ..viz.names import callers
+from ..viz.names import callers, name_everything
 from ..viz.recorder import Recorder, recording
-from ..viz.trace import Value
+from ..viz.trace import Trace, Value
 from .blocked import explain_size
 from .report import Report, context_of, expression_of
 
@@ -33,8 +33,11 @@ def explain_grad(fn: Callable[[], Tensor], tensor: Tensor) -> Report:
 
 
 def _variable_of(tensor: Tensor) -> str:
-    names = (name for variables in callers() for name, thing in variables.items() if thing is tensor)
-    return next((name for name in names if not name.startswith("_")), "The tensor")
+    """The caller's name for a tensor that the function never touched."""
+    trace = Trace()
+    trace.end_at(tensor)
+    name_everything(trace, callers(), None)
+    return trace.root.name or "The tensor"
 
 
 def _frozen(recorder: Recorder, value: Value, name: str) -> Report:

@@ -10,7 +10,7 @@ from ..engine.tensor import Tensor
 from ..viz.elements import Index, first
 from ..viz.faults import Element, Fault, bad, find_fault, operands_at
 from ..viz.figures import number
-from ..viz.formulas import Symbol, derivative
+from ..viz.formulas import ATOM, Symbol, derivative
 from ..viz.recorder import recording
 from ..viz.trace import Role, Trace, Value, users_of
 from .report import Report, context_of, expression_of, symbol_of
@@ -80,7 +80,7 @@ def _operands(element: Element) -> list[str]:
             sizes = np.where(used, np.nan_to_num(np.abs(array.astype(float)), nan=np.inf, posinf=np.inf), -1)
             index, count = first(sizes), np.count_nonzero(used)
             symbol = symbol_of(operand)
-            name = symbol.bound(9) + _at(index) if index else symbol.text
+            name = symbol.bound(ATOM) + _at(index) if index else symbol.text
             lines.append(f"{name} = {number(array[index].item())}" + f", the largest of {count:,}" * int(count > 1))
     return list(dict.fromkeys(lines))
 
@@ -123,7 +123,8 @@ def _derivative(trace: Trace, fault: Fault, position: int) -> Report:
     assert value.op is not None
     incoming = Symbol("g", value.shape, value.data.dtype)
     args = [symbol_of(operand) for operand in value.inputs]
-    rule = derivative(value.op, position, incoming, symbol_of(value), args, value.options)
+    result = symbol_of(value) if value.name else expression_of(value)
+    rule = derivative(value.op, position, incoming, result, args, value.options)
     details = [
         f"the rule sends back {rule}, where g{_at(index)} = {number(np.asarray(value.grad)[index].item())}",
         *_operands(fault.origin),

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import ast
+import io
 import math
 import operator
 import sys
@@ -18,7 +19,10 @@ from typing import Any
 from ..engine.dtypes import float64
 from ..engine.tensor import Tensor
 from ..ops import create, elementwise, functions, reduce
+from .names import name_everything
 from .picture import RendererMissing
+from .stepping import Steps
+from .trace import read_graph
 
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -108,10 +112,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Print the steps, and save them if asked. Returns the exit status."""
-    from .names import name_everything
-    from .stepping import Steps
-    from .trace import read_graph
-
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # on Windows a pipe's encoding has no ∂
     try:
         variables = _variables(args.values)
         result = _evaluate(_parse(args.expression), variables)

@@ -12,7 +12,7 @@ from . import labels
 from .faults import find_fault
 from .figures import as_grid, in_a_line, number, rms
 from .fold import Box, Folder, Loop
-from .labels import FAINT, GREY, INK, RED, cell, font, table
+from .labels import GREY, RED, cell, font, table
 from .names import Names
 from .picture import Picture
 from .statements import Statements
@@ -168,7 +168,11 @@ class Diagram:
             if not arrow.carried:
                 ranks[arrow.head] = max(ranks[arrow.head], ranks[arrow.tail] + 1)
         scalars = all(box.head.data.size == 1 for box in self.boxes)
-        return "LR" if max(ranks.values()) <= (9 if scalars else 7) else "TB"
+        return (
+            "LR"
+            if max(ranks.values()) <= (11 if self.statements.exact and self.trace.has_numbers else 9 if scalars else 7)
+            else "TB"
+        )
 
     def _legend(self) -> str:
         roles = [role for role in labels.FILLS if any(_role(box) is role for box in self.boxes)]
@@ -278,10 +282,6 @@ def _frame_style(group: Group) -> dict[str, str]:
     if isinstance(group, Loop):
         caption = font(f"{group.name}  ", GREY, 10) + font(group.title, labels.VALUE_INK, 18, bold=True)
         return {"label": f"<{caption}>", "style": "rounded,dashed", "color": labels.VALUE_INK, "bgcolor": "#f6f9fe"}
-    caption = font(_caption(group), INK if group.kernel else GREY, 10)
-    return {
-        "label": f"<{caption}>",
-        "style": "rounded",
-        "color": FAINT if group.kernel else "#d5d9e0",
-        "bgcolor": "#fafafb",
-    }
+    ink, border, fill = (labels.VALUE_INK, labels.BLUE, "#eaf2fd") if group.kernel else (GREY, "#d5d9e0", "#fafafb")
+    caption = font(_caption(group), ink, 10, bold=group.kernel)
+    return {"label": f"<{caption}>", "style": "rounded", "color": border, "bgcolor": fill}

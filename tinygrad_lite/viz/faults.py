@@ -6,7 +6,7 @@ Only what reaches the bad element counts.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,7 +50,8 @@ def operands_at(element: Element) -> list[tuple[Value, Array, Marks]]:
 
 def _worst_operand(element: Element, zeros: bool = False) -> Element | None:
     operands = operands_at(element)
-    for test in (np.isnan, np.isposinf, np.isneginf, *([np.logical_not] if zeros else [])):
+    tests: list[Any] = [np.isnan, np.isposinf, np.isneginf, np.logical_not]
+    for test in tests if zeros else tests[:-1]:
         # Prefer a computed value to a constant, which somebody wrote on purpose.
         for operand, array, used in sorted(operands, key=lambda operand: operand[0].op is None):
             if array.dtype.kind == "f" and (found := used & test(array)).any():
@@ -76,7 +77,12 @@ def _forward_origin(element: Element) -> Element:
     turned = [step for step in trail[:-1] if np.isnan(_number(step))]
     if turned:
         return turned[-1]
-    return origin if is_data else trail[-2]
+    changed = [step for step in trail[:-1] if not _only_carries(step.value)]
+    return changed[-1] if changed else origin if is_data else trail[-2]
+
+
+def _only_carries(value: Value) -> bool:
+    return value.op is not None and (value.op.selects or not value.op.reads_values)
 
 
 def _overflow_behind_zero(element: Element) -> Element | None:

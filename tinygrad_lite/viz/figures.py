@@ -53,7 +53,7 @@ def _oddities(array: Array) -> list[str]:
 
 
 def percent(share: float) -> str:
-    return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+    return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{int(100 * share + 0.5)}%"
 
 
 def statistics(array: Array) -> str:

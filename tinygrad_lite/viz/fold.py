@@ -16,7 +16,7 @@ from .repeats import Run, find_runs
 from .statements import Statements
 from .trace import Group, Role, Value
 
-BUDGET = 32
+BUDGET, TALLEST = 32, 18  # boxes in all, and one below another
 EFFORT = 400_000  # the number of values that the search for a good folding may handle in all
 
 Path = tuple[Group, ...]
@@ -102,19 +102,30 @@ class Folder:
             if sizes[kind] > 1 or any(True for _ in layer.parameters()):
                 del sizes[kind]
         opened: set[tuple[str, ...]] = set()
-        count = _crowding(self.boxes(lambda group: False, True))
+        count = self._crowding(self.boxes(lambda group: False, True))
         for kind in sorted(sizes, key=lambda kind: (len(kind), -sizes[kind]))[: max(2, EFFORT // len(self.ops))]:
             if len(kind) == 1 or kind[:-1] in opened:
-                after = _crowding(self.boxes(self._among(opened | {kind}), True))
+                after = self._crowding(self.boxes(self._among(opened | {kind}), True))
                 whole_model = len(kind) == 1 and 2 * sizes[kind] > len(self.ops) and not groups[kind].kernel
                 if after <= max(BUDGET, count) or whole_model:
                     opened, count = opened | {kind}, after
         return opened
 
+    def _crowding(self, boxes: list[Box]) -> float:
+        """The number of boxes, or more if they stand in a long chain: a page is only so tall."""
+        ranks: dict[Value, int] = {}
+        for box in boxes:
+            ops = [value for value in box.members if value.op is not None]
+            rank = 1 + max([ranks.get(operand, 0) for value in ops for operand in self.operands[value]], default=0)
+            ranks.update({value: rank for twin in (box, *box.twins) for value in twin.members if value.op})
+        return max(len(boxes), max(ranks.values(), default=0) * BUDGET / TALLEST)
+
     def boxes(self, is_open: Callable[[Group], bool], loops: bool, limit: float = math.inf) -> list[Box]:
         boxes = self._close(is_open)
-        while loops and len(boxes) + len(self._place(boxes, tuck=False)) > BUDGET:
+        while loops and len(self.ops) + len(self.readers) > BUDGET:
             runs = find_runs([box.signature() for box in boxes], least_saving=max(3, len(boxes) // 50))
+            if len(boxes) + len(self._place(boxes, tuck=False)) <= BUDGET:  # no need, unless it is plainly a loop
+                runs = [run for run in runs if run.times > 3]
             if not runs:
                 break
             for run in sorted(runs, reverse=True):
@@ -183,11 +194,6 @@ class Folder:
             members = sorted([value for twin in twins for value in twin.members], key=order.__getitem__)
             stretches.append(Box(members, (), Group(f"[{len(members):,} ops]")))
         return stretches
-
-
-def _crowding(boxes: list[Box]) -> float:
-    """The number of boxes, or more if most are ops: those stand one below another, and a page is only so tall."""
-    return max(len(boxes), 1.5 * sum(box.head.op is not None for box in boxes))
 
 
 def _belongs_inside(source: Value, box: Box, is_first: bool) -> bool:

@@ -9,9 +9,9 @@ import numpy as np
 
 from ..engine.dtypes import DType
 from ..engine.op import Kind, Op, Operand, Options, Shape
-from ..engine.primitives import ADD, CAST, CLONE, EXPAND, RESHAPE
+from ..engine.primitives import ADD, CAST, CLONE, EXPAND, KEEP, RESHAPE
 from ..ops import elementwise as ops
-from ..ops.functions import POW
+from ..ops.functions import POW, POWER
 from ..ops.index import NON_NEGATIVE, TAKE
 from ..ops.products import LINEAR, MATMUL
 from ..ops.shape import PERMUTE, SLICE
@@ -29,16 +29,17 @@ def _operator(op: Op, reflected: bool = False) -> Callable[..., Symbol]:
 class Symbol(Operand):
     """A formula, and the shape and dtype of what it stands for."""
 
-    __slots__ = ("binding", "dtype", "made", "reads", "shape", "text")
+    __slots__ = ("binding", "dtype", "known", "made", "reads", "shape", "text")
     __array_ufunc__ = None  # so that `array * symbol` comes here
 
     def __init__(self, text: str, shape: Shape, dtype: DType, binding: int = ATOM, reads: tuple[Any, ...] = ()) -> None:
         self.text, self.shape, self.dtype, self.binding = text, shape, dtype, binding
         self.reads = reads  # the values that the text names
+        self.known: Any = None  # its numbers, if it is a constant or holds labels
         self.made: tuple[Op, Sequence[Symbol], Options] | None = None  # the last op in it
 
     def reshaped(self, shape: Shape) -> Symbol:
-        return Symbol(self.text, shape, self.dtype, self.binding, self.reads)
+        return self if shape == self.shape else Symbol(self.text, shape, self.dtype, self.binding, self.reads)
 
     @property
     def ndim(self) -> int:
@@ -72,17 +73,32 @@ class Symbol(Operand):
 def literal(constant: Any) -> Symbol:
     array = np.asarray(constant)
     if array.size != 1 and (not array.size or any(array.strides)):
-        return Symbol("constant", array.shape, array.dtype)
-    number = array.flat[0].item()
-    text = f"{number:.6g}" if isinstance(number, float) else str(number)
-    return Symbol(text, array.shape, array.dtype, PREFIX if text.startswith("-") else ATOM)
+        symbol = Symbol("constant", array.shape, array.dtype)
+    else:
+        number = array.flat[0].item()
+        text = f"{number:.6g}" if isinstance(number, float) else str(number)
+        symbol = Symbol(text, array.shape, array.dtype, PREFIX if text.startswith("-") else ATOM)
+    symbol.known = array
+    return symbol
 
 
 def applied(op: Op, operands: Sequence[Any], options: Options) -> Symbol:
-    """The symbol for `op(*operands, **options)`."""
+    """The symbol for `op(*operands, **options)`, as short as is true for these operands."""
     symbols = [operand if isinstance(operand, Symbol) else literal(operand) for operand in operands]
-    dtype = options.get("dtype") or next((symbol.dtype for symbol in symbols if symbol.dtype.kind == "f"), None)
-    return written(op, symbols, options, _shape_of(op, symbols, options), dtype or symbols[0].dtype)
+    first = symbols[0]
+    if op is POWER and options["exponent"] in (0, 1):
+        return first if options["exponent"] else literal(np.broadcast_to(first.dtype.type(1), first.shape))
+    # A guard that holds everywhere, such as "this label is not ignored", only hides the maths.
+    if op is KEEP and symbols[1].text == "True":
+        return first
+    if all(symbol.known is not None for symbol in symbols):
+        with np.errstate(all="ignore"):
+            known = np.asarray(op.forward(*[symbol.known for symbol in symbols], **options))
+        is_guard = op.kind is Kind.ELEMENTWISE and known.dtype.kind == "b" and known.size and known.all()
+        if is_guard or (known.size and not any(symbol.reads for symbol in symbols) and (known == known.flat[0]).all()):
+            return literal(np.broadcast_to(known.flat[0], known.shape))
+    dtype = options.get("dtype") or next((symbol.dtype for symbol in symbols if symbol.dtype.kind == "f"), first.dtype)
+    return written(op, symbols, options, _shape_of(op, symbols, options), dtype)
 
 
 def _shape_of(op: Op, operands: Sequence[Symbol], options: Options) -> Shape:
@@ -97,11 +113,13 @@ def _shape_of(op: Op, operands: Sequence[Symbol], options: Options) -> Shape:
         return shapes[0]
     # Ask the forward. Zeros are valid indices, and an identity matrix can be inverted.
     examples = [
-        np.broadcast_to(np.eye(*x.shape[-2:]) if x.ndim > 1 and x.dtype.kind == "f" else x.dtype.type(0), x.shape)
+        np.broadcast_to(
+            np.eye(x.shape[-2], x.shape[-1]) if x.ndim > 1 and x.dtype.kind == "f" else x.dtype.type(0), x.shape
+        )
         for x in operands
     ]
     with np.errstate(all="ignore"):
-        return np.shape(op.forward(*examples, **options))
+        return tuple(np.shape(op.forward(*examples, **options)))
 
 
 def _transposition(ndim: int) -> Shape:
@@ -116,7 +134,11 @@ def is_bookkeeping(op: Op | None, before: Shape, after: Shape) -> bool:
     """Whether an op leaves the numbers as they are, so that a formula need not mention it."""
     if op is RESHAPE:
         return [size for size in before if size != 1] == [size for size in after if size != 1]
-    return op is CAST or op is CLONE or op is NON_NEGATIVE or (op is EXPAND and before == after)
+    return (
+        op in (CAST, CLONE, NON_NEGATIVE)
+        or (op is not None and op.formula == "{0}")
+        or (op is EXPAND and before == after)
+    )
 
 
 def written(op: Op, operands: Sequence[Symbol], options: Options, shape: Shape, dtype: DType) -> Symbol:
@@ -135,9 +157,7 @@ def _write(op: Op, operands: Sequence[Symbol], options: Options, shape: Shape) -
     if not operands:
         return op.name, ATOM
     first, texts = operands[0], [operand.text for operand in operands]
-    if is_bookkeeping(op, first.shape, shape) or (
-        op is EXPAND and first.text.lstrip("-")[:1].isdigit() and not first.ndim
-    ):
+    if is_bookkeeping(op, first.shape, shape) or (op is EXPAND and first.known is not None and not first.reads):
         return first.text, first.binding
     if is_transpose(op, options):
         return first.bound(ATOM) + "ᵀ", ATOM

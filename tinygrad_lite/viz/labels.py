@@ -68,12 +68,13 @@ def coloured(grid: Array, colour: str) -> list[list[tuple[str, str]]]:
     """The text and the background of each cell: stronger for larger numbers, and grey for an exact zero."""
     finite = np.abs(grid[np.isfinite(grid)].astype(float))
     peak = finite.max(initial=0)
-    aligned = grid.size > 1 and 0.2 <= peak < 100 and bool((finite % 1).any())  # then two decimals suit all
+    fractions = grid.size > 1 and 0.02 <= peak < 100 and bool((finite % 1).any())
+    decimals = 2 if peak >= 0.2 else 3  # the same for the whole grid, so that its columns line up
 
     def one(x: float) -> tuple[str, str]:
         if x == 0 or not math.isfinite(x):
             return number(x), ZERO
-        text = f"{x:.2f}" if aligned and abs(x) >= 0.005 else number(x)
+        text = f"{x:.{decimals}f}" if fractions and round(x, decimals) else number(x)
         return text, tint(colour, 0.5 if grid.size == 1 else 0.2 + 0.8 * abs(x) / peak)
 
     return [[one(x) for x in row] for row in grid.tolist()]

@@ -56,14 +56,13 @@ def name_everything(trace: Trace, namespaces: list[Mapping[str, Any]], model: Mo
     for rank, variables in enumerate(namespaces):
         name_variables(trace, variables, rank / 100)
         for name, thing in list(variables.items()):
-            if name.startswith("_") or name == "Out":  # a notebook's history
+            if name[0] in "_@" or name == "Out":  # a notebook's history
                 continue
             for label, item in itertools.chain([(name, thing)], itertools.islice(_contents(name, thing), 1000)):
                 if isinstance(item, Module):
                     models.setdefault(id(item), (label, item))
-                elif isinstance(item, Tensor) and item is not thing and (value := trace.find(item)):
-                    if value.op is None:
-                        value.call(label, IN_A_CONTAINER)
+                elif isinstance(item, Tensor) and (value := trace.find(item)) and value.op is None:
+                    value.call(label, IN_A_CONTAINER)
     groups = dict.fromkeys(group for path in {value.path: 0 for value in trace.everything} for group in path)
     for group in groups:
         if group.module is not None:

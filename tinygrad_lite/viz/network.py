@@ -32,14 +32,14 @@ class Layer:
         return list(self.kept[:MOST_UNITS])
 
 
-def _layers(trace: Trace) -> list[Layer]:
+def _layers(trace: Trace, x: Tensor) -> list[Layer]:
     """Follow the data from the input to the output. Each Linear starts a layer, and each mask thins one."""
+    behind = {trace.find(x)}
     chain: list[Value] = []
-    value = trace.root
-    while value.op is not None:
-        chain.insert(0, value)
-        data = {operand for operand in value.inputs if operand.role in (Role.RESULT, Role.INPUT)}
-        value = max(data, key=trace.values.index) if data else value.inputs[0]
+    for value in trace.values:
+        if not behind.isdisjoint(value.inputs):
+            behind.add(value)
+            chain.append(value)
     linears = [value for value in chain if value.op is LINEAR]
     sizes = [(value.args[0].shape[-1], value.shape[-1]) for value in linears]
     in_a_row = all(before[1] == after[0] for before, after in itertools.pairwise(sizes))
@@ -113,7 +113,7 @@ def draw_network(model: Module, x: Tensor) -> Picture:
         return model(x if x.ndim > 1 else x[None])  # type: ignore[no-any-return]
 
     with recording(forward, model) as recorder:
-        layers = _layers(recorder.trace)
+        layers = _layers(recorder.trace, x)
     graph = graphviz.Graph()
     graph.attr(layout="neato", outputorder="edgesfirst", pad="0.2", splines="false")
     graph.attr("node", shape="circle", style="filled", width="0.28", fixedsize="true", fontname=FONT)
@@ -121,9 +121,7 @@ def draw_network(model: Module, x: Tensor) -> Picture:
     graph.attr("edge", penwidth="0.7")
     _add_panel(graph, layers, thinned=False)
     _add_panel(graph, layers, thinned=True)
-    rows = [
-        f"layer {level}  {''.join('●' if kept else '×' for kept in layer.kept[:64]):{min(64, max(len(other.kept) for other in layers))}}"
-        f"  {_caption(layer, True)}"
-        for level, layer in enumerate(layers)
-    ]
+    units = ["".join("●" if kept else "×" for kept in layer.kept[:64]) for layer in layers]
+    width = max(map(len, units))
+    rows = [f"layer {i}  {units[i]:{width}}  {_caption(layer, True)}" for i, layer in enumerate(layers)]
     return Picture(graph.source, "\n".join(rows), engine="neato")

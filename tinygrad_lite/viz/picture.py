@@ -62,5 +62,5 @@ class Picture:
     def _repr_svg_(self) -> str | None:
         try:
             return self.render("svg").decode()
-        except RendererMissing:
+        except (RendererMissing, ValueError):
             return None  # the notebook shows the text

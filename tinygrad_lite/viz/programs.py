@@ -28,7 +28,7 @@ def read_program(compiled: Any) -> Trace:
             value = Value(instruction.options["value"], Role.INPUT if instruction.shape else Role.NUMBER)
             value.name = "constant"
         elif instruction in program.inputs:
-            value = Value(data, Role.INPUT, name="in")
+            value = Value(data, Role.INPUT, name=instruction.options.get("name", "in"))
         else:
             inputs = tuple([values[operand] for operand in instruction.inputs])
             value = Value(data, Role.RESULT, None, instruction.op, inputs, options=instruction.options)

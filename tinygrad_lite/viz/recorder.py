@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any, NamedTuple, TypeAlias
 
+from ..engine.backward import Walk
 from ..engine.dispatch import Tracer, tracing
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Options
@@ -23,7 +24,6 @@ from .trace import Group, Line, Role, Trace, Value, read_graph
 Subject: TypeAlias = Tensor | Callable[[], Tensor]
 
 COMPOSITIONS = (LIBRARY + "nn", LIBRARY + "ops")
-BACKWARD = LIBRARY + "engine"
 
 
 class Call(NamedTuple):
@@ -130,7 +130,7 @@ def _enter(frame: FrameType, outer: Call | None) -> Call:
         return Call(
             frame, path if top or code.co_name[0] == "<" else (*path, _group(frame, code.co_name)), frame, False
         )
-    if code.co_filename.startswith(BACKWARD) and code.co_name == "visit":
+    if code is Walk.run.__code__:
         return Call(frame, path, user, True)  # a recorded backward pass is plain maths
     public = code.co_qualname.isidentifier() and not code.co_name.startswith("_")
     if not inside and public and code.co_filename.startswith(COMPOSITIONS):

@@ -6,11 +6,10 @@ The engine never changes an array that somebody else holds, so remembering a ten
 from __future__ import annotations
 
 import functools
-import gc
 import random
 import types
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
@@ -26,15 +25,27 @@ CONTAINERS = (list, dict, set)
 PLAIN = (str, bytes, int, float, type(None), np.ndarray, np.generic, types.FrameType)
 
 
+def _names_in(code: types.CodeType) -> list[str]:
+    nested = [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    return [*code.co_names, *[name for inner in nested for name in _names_in(inner)]]
+
+
 def variables_of(function: types.FunctionType) -> dict[str, Any]:
     """The globals and closure variables that a function mentions."""
-    found, codes = {}, [function.__code__]
-    for code in codes:
-        codes += [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
-        found.update({name: function.__globals__[name] for name in code.co_names if name in function.__globals__})
+    found = {name: function.__globals__[name] for name in _names_in(function.__code__) if name in function.__globals__}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        found.update(dict.fromkeys([name], *contents) if (contents := gc.get_referents(cell)) else {})
+        with suppress(ValueError):  # not assigned yet
+            found[name] = cell.cell_contents
     return found
+
+
+def _mentioned_by(function: types.FunctionType) -> Iterator[Any]:
+    """Its variables, and what it looks up on their modules and classes: `config.model`, `trainer.step`."""
+    names = _names_in(function.__code__)
+    for thing in variables_of(function).values():
+        yield thing
+        holders = [thing] if isinstance(thing, types.ModuleType | type) else type(thing).__mro__
+        yield from (vars(holder).get(name) for holder in holders for name in names)
 
 
 def _is_stateful(thing: object) -> bool:
@@ -43,7 +54,7 @@ def _is_stateful(thing: object) -> bool:
 
 def _neighbours(thing: Any) -> Iterator[Any]:
     if isinstance(thing, types.FunctionType):
-        yield from (*variables_of(thing).values(), thing.__defaults__, thing.__kwdefaults__)
+        yield from (*_mentioned_by(thing), thing.__defaults__, thing.__kwdefaults__)
     elif isinstance(thing, types.MethodType):
         yield from (thing.__self__, thing.__func__)
     elif isinstance(thing, functools.partial):

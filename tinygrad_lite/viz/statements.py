@@ -8,7 +8,7 @@ from ..engine.primitives import EXPAND, RESHAPE
 from ..ops.shape import PERMUTE
 from .formulas import Symbol, is_bookkeeping, is_transpose, literal, written
 from .names import Names
-from .trace import Group, Role, Trace, Value, users_of
+from .trace import Group, Role, Trace, Value, held, users_of
 
 LONGEST_INLINE = 6
 
@@ -30,9 +30,8 @@ class Statements:
         # The line of `y = reshape(matmul(W, x))` shows the product, not the reshape.
         absorbing: set[Value] = set()
         for value in reversed(trace.values):
-            if value in self.silent and (not self._is_private(value) or users[value][0][0] in absorbing):
-                absorbing.add(value)
-            elif value in self.silent and self._ends_call(value):
+            passes_on = self._is_private(value) and users[value][0][0] not in absorbing
+            if value in self.silent and (not passes_on or self._ends_call(value)):
                 absorbing.add(value)
         self.inlined: dict[Value, int] = {}  # and the length of the longest chain of inlined ops up to it
         self.heads: list[Value] = []  # the values that get a line
@@ -92,7 +91,9 @@ class Statements:
         if value.role is Role.NUMBER:
             return literal(value.data)
         if value not in self.inlined:
-            return Symbol(names[value], value.shape, value.data.dtype, reads=(value,))
+            symbol = Symbol(names[value], value.shape, value.data.dtype, reads=(value,))
+            symbol.known = value.data if held(value.data) and value.data.dtype.kind in "iu" else None
+            return symbol
         if value in self.silent:
             return self.symbol(value.inputs[0], names).reshaped(value.shape)
         return self._expression(value, names)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, overload
+from typing import NamedTuple, overload
 
 import numpy as np
 
@@ -63,6 +63,13 @@ class Step:
         return "\n".join([self.forward, f"    {self.formula}{remarks}", *numbers])
 
 
+class Flow(NamedTuple):
+    target: Value
+    rule: Symbol
+    part: Array | None
+    summed_axes: tuple[int, ...]
+
+
 class Steps(Sequence[Step]):
     """The steps of a backward pass. It prints as text, and saves and shows in a notebook as a page."""
 
@@ -80,21 +87,25 @@ class Steps(Sequence[Step]):
         self.loss = self.names[trace.root] if any(value.name == "L" for value in trace.values) else "L"
         reached = trace.reached()
         heads = [value for value in reversed(self.statements.heads) if value in reached and value.op]
-        flows = [(head, *flow) for head in heads for flow in self._flows(head, self._gradient(head))]
-        counts = Counter(target for _, target, *_ in flows)
+        flows = [(head, flow) for head in heads for flow in self._flows(head, self._gradient(head))]
+        self._steps = list(self._add_up(flows))
+
+    def _add_up(self, flows: list[tuple[Value, Flow]]) -> Iterator[Step]:
+        counts = Counter(flow.target for _, flow in flows)
         seen: Counter[Value] = Counter()
         totals: dict[Value, Array] = {}
-        self._steps = []
-        for head, target, rule, part, axes, reads in flows:
+        for head, (target, rule, part, axes) in flows:
             seen[target] += 1
-            if part is None:
+            if part is None:  # released: only a leaf's or a small tensor's final gradient is left
                 total = target.grad if seen[target] == counts[target] else None
                 part = total if counts[target] == 1 else None
             else:
                 with np.errstate(all="ignore"):
                     total = totals[target] = totals[target] + part if target in totals else part
-            step = Step(
-                op=getattr(self.statements.main_op(head).op, "name", ""),
+            op = self.statements.main_op(head).op
+            assert op is not None
+            yield Step(
+                op=op.name,
                 forward=self.statements.line(head, self.names),
                 source=self._gradient(head).text,
                 target=self._gradient(target).text,
@@ -105,17 +116,16 @@ class Steps(Sequence[Step]):
                 summed_axes=axes,
                 index=seen[target],
                 count=counts[target],
-                operands={self.names[v]: _frozen(v.data) for v in reads},
+                operands={self.names[value]: _frozen(value.data) for value in rule.reads},
                 ends=(head, target),
             )
-            self._steps.append(step)
 
     def _gradient(self, value: Value) -> Symbol:
         return Symbol(f"∂{self.loss}/∂{self.names[value]}", value.shape, value.data.dtype)
 
     def _flows(
         self, value: Value, grad: Symbol, out: Symbol | None = None, axes: tuple[int, ...] = ()
-    ) -> Iterator[Any]:
+    ) -> Iterator[Flow]:
         """Where the gradient of `value` goes. It passes straight through the ops that are written inline."""
         assert value.op is not None
         name = Symbol(self.names[value], value.shape, value.data.dtype, reads=(value,)) if out is None else out
@@ -127,12 +137,12 @@ class Steps(Sequence[Step]):
                 continue  # a Function's backward returned None
             raw = derivative(value.op, position, grad, name, args, value.options)
             summed_axes = axes or _broadcast_axes(raw.shape, operand.shape)
-            rule = _summed(raw, operand)
+            rule = sum_to(raw, operand.shape)
             if operand in self.statements.inlined:
                 inner = name.reshaped(operand.shape) if self.statements.is_tail(value) else args[position]
                 yield from self._flows(operand, rule, inner, summed_axes)
             else:
-                yield operand, rule, None if part is None else part.summed, summed_axes, dict.fromkeys(rule.reads)
+                yield Flow(operand, rule, None if part is None else part.summed, summed_axes)
 
     @overload
     def __getitem__(self, index: int) -> Step: ...
@@ -187,10 +197,6 @@ class Steps(Sequence[Step]):
 def _broadcast_axes(shape: tuple[int, ...], wanted: tuple[int, ...]) -> tuple[int, ...]:
     extra = len(shape) - len(wanted)
     return tuple([axis for axis, size in enumerate(shape) if axis < extra or wanted[axis - extra] == 1 != size])
-
-
-def _summed(rule: Symbol, operand: Value) -> Symbol:
-    return rule if rule.shape == operand.shape else sum_to(rule, operand.shape)  # type: ignore[no-any-return]
 
 
 def _frozen(array: Array | None) -> Array | None:

@@ -171,6 +171,8 @@ class Trace:
         for value in self.everything:
             if "backward" in value.options:  # a Function: its first operand is only what its forward returned
                 value.inputs = (Value(value.args[0], Role.NUMBER), *value.inputs[1:])
+            if value.op is not None and value.op.formula == "{0}":  # a check: what it tests is no part of the maths
+                value.inputs = (value.inputs[0], *[Value(arg, Role.NUMBER) for arg in value.args[1:]])
             if value.node and value.node.notes:
                 for position, label in value.node.notes.labels.items():
                     value.inputs[position].role = Role.MASK

@@ -92,6 +92,6 @@ def frame_of(steps: Steps) -> str | None:
     """The page for a notebook. In a frame of its own, its styles and keys leave the notebook's alone."""
     try:
         page = html.escape(page_of(steps))
-    except RendererMissing:
+    except (RendererMissing, ValueError):
         return None  # the notebook shows the text
     return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="width:100%;height:640px;border:0"></iframe>'

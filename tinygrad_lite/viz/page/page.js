@@ -141,6 +141,6 @@ byId("slider").max = frames.length - 1;
 byId("slider").addEventListener("input", (event) => show(Number(event.target.value)));
 
 svg.querySelectorAll("title").forEach((title) => title.remove()); // Graphviz's tooltips are its internal ids
-document.querySelector("main").classList.toggle("stacked", whole.width > 1.6 * whole.height);
+document.querySelector("main").classList.toggle("stacked", whole.width > 1.6 * whole.height || innerWidth < 700);
 fit();
 show(0);

@@ -1,0 +1,127 @@
+"""Large graphs fold to a page, and keep every connection."""
+
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from viz.reading import boxes, leaf, titles
+
+import tinygrad_lite as tl
+from tinygrad_lite import nn, viz
+from tinygrad_lite.viz.diagram import Diagram
+from tinygrad_lite.viz.recorder import trace_of
+from tinygrad_lite.viz.repeats import Run, find_runs
+
+
+def transformer():
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16), 12)
+    x = tl.randn(5, 2, 8)
+    return lambda: model(x).square().mean()
+
+
+def recurrent(kind=nn.LSTM, **options):
+    model, x = kind(3, 4, **options), tl.randn(100, 2, 3)
+    return lambda: model(x)[0][-1].sum()
+
+
+def cells():
+    cell, inputs = nn.GRUCell(3, 4), tl.randn(100, 2, 3)
+
+    def loss():
+        h = None
+        for x in inputs:
+            h = cell(x, h)
+        return h.sum()
+
+    return loss
+
+
+def assert_connected(diagram):
+    """Each of the engine's own links lies within a box or has an arrow."""
+    arrows = {(arrow.tail, arrow.head) for arrow in diagram.arrows}
+    homes = {
+        node: diagram.box_of[diagram.statements.head_for(value)]
+        for value in diagram.trace.values
+        if (node := value.node)
+    }
+    for node, home in homes.items():
+        for parent in filter(None, node.parents):
+            assert homes[parent] is home or (homes[parent], home) in arrows
+
+
+@pytest.mark.parametrize("as_function", [True, False])
+@pytest.mark.parametrize(("make", "repeats"), [(transformer, "×12"), (recurrent, "×100"), (cells, "×100")])
+def test_big_models_read_on_one_page(make, repeats, as_function):
+    loss = make()
+    diagram = Diagram(trace_of(loss if as_function else loss(), None))
+    assert_connected(diagram)
+    picture = diagram.picture()
+    assert repeats in str(picture) and repeats in picture.source
+    assert len(boxes(picture)) <= 32
+    height = int(picture.render("svg").split(b'height="')[1].split(b"pt")[0])
+    assert height < 1800
+
+
+def test_stacked_recurrent_layers_fold_too():
+    diagram = Diagram(trace_of(recurrent(num_layers=2, bidirectional=True), None))
+    assert_connected(diagram)
+    assert len(diagram.boxes) <= 32
+
+
+def test_depth_opens_modules_then_repeats_then_library_functions():
+    loss = transformer()
+    diagrams = [Diagram(trace_of(loss, None), depth) for depth in (0, 1, 2, 3, 4, 5, 6)]
+    for diagram in diagrams:
+        assert_connected(diagram)
+    counts = [len(diagram.boxes) for diagram in diagrams]
+    assert counts[0] == 4 and counts[1] < counts[2] < counts[3] <= counts[4] < counts[5] < counts[6]
+    assert "×12" in diagrams[4].text() and "×12" not in diagrams[5].text()
+
+
+def test_a_vanishing_gradient_is_reported_from_first_to_last():
+    def loss():
+        h = x
+        for _ in range(40):
+            h = h * 0.5
+        return h
+
+    x = leaf(1)
+    assert "rms 1.8e-12 first, 1 last" in str(viz.draw(loss))
+
+
+def test_a_chain_of_100_000_ops_is_three_boxes():
+    h = leaf(0.5)
+    for _ in range(50_000):
+        h = (h * 1.01).tanh()
+    picture = viz.draw(h)
+    assert sorted(titles(picture)) == ["h = tanh(t₁)", "param", "t₁ = param * 1.01"]
+    assert "×50,000" in picture.source
+
+
+def test_too_many_boxes_are_refused_before_layout():
+    h = leaf(0.5)
+    for _ in range(2001):
+        h = h + 1
+    with pytest.raises(ValueError, match="smaller depth"):
+        viz.draw(h, depth=1).render()
+
+
+@given(st.integers(0, 2**16), st.integers(1, 400), st.integers(1, 150))
+def test_any_graph_folds_and_stays_connected(seed, length, leaves):
+    rng = random.Random(seed)
+    values = [leaf(0.1) for _ in range(leaves)]
+    for _ in range(length):
+        op, reach = rng.choice([tl.add, tl.mul, tl.maximum]), rng.choice([1, 3, len(values)])
+        for _ in range(rng.choice([1, 1, 5])):
+            values.append(op(values[-1], rng.choice(values[-reach:])))
+    diagram = Diagram(trace_of(values[-1], None))
+    assert_connected(diagram)
+    assert len(diagram.boxes) <= 64
+    assert diagram.picture().source
+
+
+def test_runs():
+    assert find_runs("xabababy", 3) == [Run(1, 2, 3)]
+    assert find_runs("aaaaabcbcbcbc", 3) == [Run(5, 2, 4), Run(0, 1, 5)]
+    assert find_runs("abcdef", 1) == []

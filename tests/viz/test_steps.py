@@ -1,0 +1,141 @@
+"""The backward pass as steps, in Python and from the command line."""
+
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from viz.reading import leaf
+
+import tinygrad_lite as tl
+import tinygrad_lite.nn.functional as F
+from tinygrad_lite import viz
+from tinygrad_lite.cli import main
+
+
+def test_a_layer_in_the_users_names():
+    x, W, b = tl.randn(2, 3), leaf(np.ones((4, 3))), leaf([0, 1, 2, 3])
+    z = F.linear(x, W, b)
+    h = z.tanh()
+    loss = h.sum()
+    steps = viz.steps(loss)
+    assert [step.formula for step in steps] == [
+        "∂L/∂h = expand(∂L/∂loss, (2, 4))",
+        "∂L/∂z = ∂L/∂h * (1 - h * h)",
+        "∂L/∂W = ∂L/∂zᵀ @ x",
+        "∂L/∂b = sum(∂L/∂z, dim=0)",
+    ]
+    assert [(step.op, step.summed_axes) for step in steps[1:]] == [("tanh", ()), ("linear", ()), ("linear", (0,))]
+    assert "summed over broadcast axis 0" in str(steps[3])
+    loss.backward()
+    np.testing.assert_array_equal(steps[2].total, W.grad)
+    np.testing.assert_array_equal(steps[3].total, b.grad)
+
+
+def test_a_transposed_weight_has_the_same_formula():
+    x, W = tl.randn(2, 3), leaf(np.ones((4, 3)))
+    z = x @ W.T
+    assert [step.formula for step in viz.steps(z)] == ["∂L/∂W = ∂L/∂zᵀ @ x"]
+
+
+def test_cross_entropy_is_probabilities_minus_truth():
+    z, y = leaf([[0, 1], [2, 0]]), tl.tensor([1, 0])
+    assert viz.steps(F.cross_entropy(z, y))[0].rule == "(softmax(z, dim=1) - one_hot(y)) * (∂L/∂L / 2)"
+    y = tl.tensor([1, -100])
+    assert "y != -100" in viz.steps(F.cross_entropy(z, y))[0].rule
+
+
+def test_contributions_add_up():
+    x = leaf(3)
+    steps = viz.steps(x * x + x)
+    mine = [step for step in steps if step.target == "∂L/∂x"]
+    assert [(step.index, step.count, step.contribution, step.total) for step in mine] == [
+        (1, 3, 1, 1),
+        (2, 3, 3, 4),
+        (3, 3, 3, 7),
+    ]
+    assert "contribution 1 of 3" in str(steps)
+
+
+def test_what_is_left_out_stays_out():
+    x = leaf([0, 1])
+    assert viz.steps(tl.where(x > 0, x.log(), 0).sum())[-1].total.tolist() == [0, 1]
+
+
+def test_a_detached_branch_has_no_steps():
+    a, b = leaf(1), leaf(2)
+    assert [step.target for step in viz.steps(lambda: a.exp().detach() * b)] == ["∂L/∂b"]
+
+
+@pytest.mark.parametrize("size", [3, 300])
+def test_after_backward_the_formulas_stay(size):
+    w = tl.ones(size, requires_grad=True)
+    loss = w.exp().sum()
+    loss.backward()
+    steps = viz.steps(loss)
+    assert steps[1].formula == "∂L/∂w = ∂L/∂t₁ * t₁"
+    np.testing.assert_array_equal(steps[1].total, w.grad)
+    assert ("released" in str(steps)) == (steps[1].incoming is None) == (size == 300)
+    assert "<svg" in steps.html()
+
+
+def test_a_loss_without_a_graph_is_refused():
+    with pytest.raises(RuntimeError, match="explain_grad"):
+        viz.steps(tl.ones(2).sum())
+
+
+def explain(capsys, *arguments):
+    status = main(["explain", *map(str, arguments)])
+    return status, *capsys.readouterr()
+
+
+def test_explain_prints_the_steps(capsys):
+    status, out, _ = explain(capsys, "tanh(w*x + b)", "w=2", "x=-1", "b=0.5")
+    assert status == 0
+    assert "∂L/∂t₂ = ∂L/∂L * (1 - L * L)" in out
+    assert out.splitlines()[-1].split() == ["∂L/∂x", "=", "0.361"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "last"),
+    [
+        (["2*x^3 + 1", "x=2"], "24"),
+        (["sum(relu(W @ x))", "W=[[1,2],[-3,-4]]", "x=[1,1]"], "[1, 2]"),
+        (["e**x * pi / max(1, 2)", "x=0"], "1.57"),
+        (["손실 * 3", "손실=1"], "3"),
+    ],
+)
+def test_explain_reads_ordinary_maths(capsys, arguments, last):
+    assert explain(capsys, *arguments)[1].strip().endswith(f"= {last}")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["w*x", "w=2"], "x has no value"),
+        (["2x", "x=1"], "cannot read"),
+        (["open(x)", "x=1"], "unknown function open"),
+        (["x.shape", "x=1"], "cannot use x.shape"),
+        (["tanh(x, x)", "x=1"], "takes 1 argument"),
+        (["x", "x=one"], "write x=2"),
+        (["x", "x=[[1],[2,3]]"], "write x=2"),
+        (["x", "x=1", "x=2"], "given twice"),
+        (["1 + 1"], "no variable"),
+        (["x + y", "x=[1,2]", "y=[1,2,3]"], "do not broadcast"),
+        (["x+" * 5000 + "x", "x=1"], "the limit is"),
+    ],
+)
+def test_explain_refuses_in_one_line(capsys, arguments, message):
+    status, out, error = explain(capsys, *arguments)
+    assert (status, out, error.count("\n")) == (2, "", 1)
+    assert message in error
+
+
+def test_explain_saves_a_page_or_a_picture_or_else_dot(capsys, tmp_path, monkeypatch):
+    for name in ("a.html", "b.svg"):
+        assert explain(capsys, "x*x", "x=3", "--out", tmp_path / name)[0] == 0
+        assert "<svg" in (tmp_path / name).read_text("utf-8")
+    monkeypatch.setattr(shutil, "which", lambda name: None)
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    status, out, _ = explain(capsys, "x*x", "x=3", "--out", tmp_path / "c.png")
+    assert status == 0 and "pip install pygraphviz" in out and (tmp_path / "c.dot").exists()
