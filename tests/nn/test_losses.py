@@ -75,7 +75,7 @@ def test_every_target_ignored(options):
 
 
 @pytest.mark.parametrize("options", OPTIONS)
-@pytest.mark.parametrize("before", [lambda x: x, tl.sqrt, tl.log])
+@pytest.mark.parametrize("before", [lambda x: x, tl.sqrt, lambda x: x.log().reshape(-1, 2)])
 @pytest.mark.parametrize("bad", [NAN, INF, -1, 0])
 def test_an_ignored_row_sends_exactly_zero(options, before, bad):
     loss, grad = value_and_grad(lambda x: F.cross_entropy(before(x), tl.tensor([1]), **options), [[1, 2]])

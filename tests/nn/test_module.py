@@ -91,6 +91,16 @@ def test_a_parameter_cannot_be_lost_by_assignment():
     assert names(layer.named_parameters()) == ["weight"]
 
 
+def test_a_write_meant_for_a_parameter_is_not_lost():
+    start = tl.zeros(2)
+    parameter = nn.Parameter(start)
+    with pytest.raises(RuntimeError, match="Parameter itself"):
+        nn.init.ones_(start)
+    for source in parameter, parameter.data:
+        nn.init.ones_(nn.Parameter(source))
+    assert nn.init.constant_(parameter, 2).tolist() == [2, 2] and start.tolist() == [0, 0]
+
+
 def test_buffers_follow_assignment_and_deletion():
     model = nn.Module()
     model.register_buffer("late", None)

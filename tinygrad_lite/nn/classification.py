@@ -9,6 +9,7 @@ import numpy as np
 from ..engine.dispatch import apply, as_operand
 from ..engine.dtypes import int64
 from ..engine.errors import DTypeError, OutOfRangeError, ShapeError
+from ..engine.graph import Node
 from ..engine.op import Op, Value
 from ..engine.primitives import CAST, KEEP, RESHAPE, SUM
 from ..engine.tensor import Tensor
@@ -57,10 +58,10 @@ def _how_many(counted: Value, like: Value) -> Value:
 def _cross_entropy(logits: Value, labels: Value, ignore_index: int) -> Value:
     classes, counted = logits.shape[-1], labels != ignore_index
     chosen = ONE_HOT(_checked(labels, classes, ignore_index), classes=classes)
-    picked = SUM(KEEP(LOG_SOFTMAX(logits, dims=(-1,)), chosen), dims=(-1,), keepdim=False)
     if 0 <= ignore_index < classes:
-        picked = KEEP(picked, counted)
-    return (0 - SUM(picked, dims=(-1,), keepdim=False)) / _how_many(counted, logits)
+        chosen = chosen & _column(counted)
+    total = SUM(KEEP(LOG_SOFTMAX(logits, dims=(-1,)), chosen), dims=(-2, -1), keepdim=False)
+    return (0 - total) / _how_many(counted, logits)
 
 
 def _cross_entropy_rule(g: Value, out: Value, logits: Value, labels: Value, ignore_index: int) -> Value:
@@ -72,6 +73,13 @@ def _cross_entropy_rule(g: Value, out: Value, logits: Value, labels: Value, igno
 # The usual case (rows of logits, a label each, the mean) as one op: for speed, and so that a picture shows
 # one box whose gradient is the familiar "probabilities minus truth".
 CROSS_ENTROPY = Op("cross_entropy", _cross_entropy, (_cross_entropy_rule, None), promotes=(0, 1), composed=True)
+
+
+def _must_know_unused_rows(maker: Node | None) -> bool:
+    """Whether the logits come from ops that could turn an ignored row's zero gradient into NaN (see unused.py)."""
+    while maker is not None and maker.op.is_view:
+        maker = maker.parents[0]
+    return maker is not None and maker.op.kind in PASSES_USES
 
 
 def _classes_last(name: str, input: Tensor, weight: Tensor | None) -> Tensor:
@@ -106,7 +114,7 @@ def _nll(
 ) -> Tensor:
     classes, counted = log_probs.shape[-1], labels != ignore_index
     safe = KEEP(_checked(labels, classes, ignore_index), counted)
-    losses: Tensor = -log_probs.gather(-1, safe.unsqueeze(-1)).squeeze(-1)
+    losses = -log_probs.gather(-1, safe.unsqueeze(-1)).squeeze(-1)
     shares = KEEP(log_probs.new_ones(()) if weight is None else weight[safe[None]][0], counted)
     if weight is not None:
         losses = times(shares, losses)
@@ -117,7 +125,7 @@ def _nll(
     if reduction != "mean":
         return reduced(losses, reduction)
     total: Tensor = shares.sum()
-    return losses.sum() / (total + total.eq(0))  # if nothing counts, the mean is 0
+    return reduced(losses, "sum") / (total + total.eq(0))  # if nothing counts, the mean is 0
 
 
 def _widened(function: Any, input: Tensor, *args: Any, **options: Any) -> Tensor:
@@ -169,8 +177,7 @@ def cross_entropy(
     labels = _labels("cross_entropy", input, logits, target)
     if logits.ndim != 2 or weight is not None or label_smoothing or reduction != "mean":
         return _nll(logits.log_softmax(-1), labels, weight, ignore_index, reduction, label_smoothing)
-    if logits._node is not None and logits._node.op.kind in PASSES_USES:
-        # The ops that made the logits must learn which rows are left out. A product has no use for that.
+    if _must_know_unused_rows(logits._node):
         logits = KEEP(logits, _column(labels != ignore_index))
     return apply(CROSS_ENTROPY, logits, labels, ignore_index=ignore_index)
 

@@ -16,8 +16,10 @@ class _Container(Module):
     _item: ClassVar[Any] = Module
 
     def _items(self) -> dict[str, Any]:
-        kind = self._item
-        return {name: value for name, value in self.__dict__.items() if value is None or isinstance(value, kind)}
+        return {name: value for name, value in self.__dict__.items() if self._is_item(name, value)}
+
+    def _is_item(self, name: str, value: Any) -> bool:
+        return isinstance(value, self._item) or (value is None and (name.isdigit() or isinstance(self, _Dict)))
 
     def _checked(self, item: Any) -> Any:
         if item is not None and not isinstance(item, self._item):
@@ -96,7 +98,9 @@ class _List(_Container):
 
 class _Dict(_Container):
     def __getitem__(self, key: str) -> Any:
-        return self._items()[key]
+        if key not in self:
+            raise KeyError(key)
+        return self.__dict__[key]
 
     def __setitem__(self, key: str, item: Any) -> None:
         self._set(key, item)
@@ -108,7 +112,7 @@ class _Dict(_Container):
         return iter(self._items())
 
     def __contains__(self, key: str) -> bool:
-        return key in self._items()
+        return key in self.__dict__ and self._is_item(key, self.__dict__[key])
 
     def keys(self) -> KeysView[str]:
         """The keys, in order of insertion."""
@@ -124,7 +128,7 @@ class _Dict(_Container):
 
     def get(self, key: str, default: Any = None) -> Any:
         """The item with this key, or `default`."""
-        return self._items().get(key, default)
+        return self.__dict__[key] if key in self else default
 
     def pop(self, key: str) -> Any:
         """Remove an item and return it."""

@@ -6,6 +6,7 @@ multiplication sends `g * mask` back: a dropped unit gets no gradient, and a kep
 
 from __future__ import annotations
 
+from ..engine.dispatch import as_operand
 from ..engine.dtypes import DType, float32
 from ..engine.errors import ShapeError
 from ..engine.op import Shape
@@ -55,9 +56,9 @@ def _noise(shape: Shape, dtype: DType, p: float, mask: str, dim: int) -> Tensor:
         return randn(shape, dtype=dtype) * spread + 1
     chance = rand(shape, dtype=float32)
     if mask == "bernoulli":
-        return (chance >= p).to(dtype)
+        return as_operand(chance >= p, dtype)
     # Sorting random numbers deals each unit a different ticket from 0 to n - 1. The lowest tickets lose.
-    return (chance.argsort(dim) >= round(p * _count(shape, dim))).to(dtype)
+    return as_operand(chance.argsort(dim) >= round(p * _count(shape, dim)), dtype)
 
 
 def _drop(input: Tensor, shape: Shape, p: float, training: bool | None, mask: str, scale: str, dim: int) -> Tensor:

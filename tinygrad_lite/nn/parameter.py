@@ -7,14 +7,27 @@ from ..engine.tensor import Tensor
 from ..ops.arguments import Device
 from ..ops.create import zeros
 
+COPIED = (
+    "a Parameter or Buffer was made from this tensor and took a copy of its values, so this write would not "
+    "reach it. Write to the Parameter itself (inside no_grad()), or make it from a .clone()"
+)
+
+
+def _take(tensor: Tensor, data: Tensor | None, requires_grad: bool) -> None:
+    """In PyTorch a later write to `data` would reach the parameter. Here it cannot, so it is refused, not lost."""
+    data = zeros(0) if data is None else data
+    if not isinstance(data, Tensor):
+        raise TypeError(f"a Parameter or Buffer takes a Tensor, not {type(data).__name__}; use tensor(...)")
+    Tensor.__init__(tensor, data, requires_grad=requires_grad)
+    if type(data) is Tensor and not data.requires_grad:  # not a view, a parameter or anything else being trained
+        data._locked = data._locked or COPIED
+
 
 class Parameter(Tensor):
-    """A tensor that a module finds among its attributes, trains and saves. It takes the values of `data`."""
+    """A tensor that a module finds among its attributes, trains and saves. It takes a copy of `data`."""
 
     def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
-        if data is not None and not isinstance(data, Tensor):
-            raise TypeError(f"Parameter takes a Tensor, not {type(data).__name__}; use tensor(...)")
-        super().__init__(zeros(0) if data is None else data, requires_grad=requires_grad)
+        _take(self, data, requires_grad)
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
@@ -24,7 +37,7 @@ class Buffer(Tensor):
     """Assigning one to a module's attribute is the same as `register_buffer`."""
 
     def __init__(self, data: Tensor | None = None, *, persistent: bool = True) -> None:
-        super().__init__(zeros(0) if data is None else data)
+        _take(self, data, False)
         self.persistent = persistent
 
 

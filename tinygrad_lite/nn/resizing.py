@@ -15,6 +15,8 @@ from .sizes import each
 
 LINEAR_MODES = {"linear": 1, "bilinear": 2, "trilinear": 3}
 MODES = ("nearest", "nearest-exact", *LINEAR_MODES)
+# Where the sizes have one of these ratios, PyTorch goes by them and not by the exact `scale_factor`.
+EXACT_RATIOS = {"nearest": (1, 2), "nearest-exact": ()}
 
 
 def _nearest(input: Tensor, dim: int, count: int, step: float, centred: bool) -> Tensor:
@@ -58,7 +60,8 @@ def interpolate(
         size = [int(length * factor) for length, factor in zip(lengths, factors, strict=True)]
     for dim, count in enumerate(each("size", size, rank), -rank):
         step = lengths[dim] / count if factors[dim] is None or recompute_scale_factor else 1 / factors[dim]
-        step = 1 if count == lengths[dim] else step
+        if count / lengths[dim] in EXACT_RATIOS.get(mode, (1,)):
+            step = lengths[dim] / count
         if mode in LINEAR_MODES:
             need_float("interpolate", input)
             input = _linear(input, dim, count, step, bool(align_corners))
