@@ -2,11 +2,9 @@
 
 import inspect
 
-from hypothesis import given, settings
-from table import COVERED, cases, checks, primitives, rows
+from table import COVERED, checks, primitives, rows, sample
 
 import tinygrad_lite as tl
-from tinygrad_lite.engine.dispatch import Tracer
 
 # These return no tensor, or are settings. tests/ops/test_idioms.py and test_random_numbers.py test them.
 NOT_OPS = {
@@ -33,30 +31,6 @@ def test_every_public_function_has_a_row():
     assert [names for names in public_functions() if not names & (COVERED | NOT_OPS)] == []
 
 
-class Census(Tracer):
-    def __init__(self):
-        self.seen = set()
-
-    def apply(self, op, inputs, options):
-        self.seen.add(op)
-        return super().apply(op, inputs, options)
-
-
 def test_every_primitive_runs_in_some_row():
-    census = Census()
-    for name in rows():
-
-        @settings(max_examples=3)
-        @given(cases(name))
-        def run(case):
-            function, arrays = checks.on_floats(case)
-            with census.active():
-                outputs = function(*(inputs := checks.tensors(arrays, requires_grad=True)))
-                for _ in range(case.order):
-                    weights = checks.tensors(checks.noise(outputs, 0), requires_grad=True)
-                    outputs = checks.gradients(outputs, inputs, weights, create_graph=True)
-                if case.order == 1:  # forward mode
-                    checks.gradients(outputs, weights, outputs)
-
-        run()
-    assert sorted(name for name, op in primitives().items() if op not in census.seen) == []
+    seen = {op for name in rows() for case in sample(name, 3) for op in checks.ops_used(case)}
+    assert sorted(name for name, op in primitives().items() if op not in seen) == []

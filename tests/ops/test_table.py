@@ -5,7 +5,7 @@ import random
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from table import cases, checks, rows, sweeping
+from table import cases, checks, rows, sample, sweeping
 
 import tinygrad_lite as tl
 
@@ -29,8 +29,6 @@ def test_row_replayed(name, data):
 @pytest.mark.parametrize("name", rows() if sweeping() else random.Random(0).sample(sorted(rows()), 8))
 def test_row_in_machine_code(name):
     pytest.importorskip("numba")
-    drawn = []
-    settings(max_examples=10)(given(cases(name))(lambda case: drawn.append(case)))()
-    largest = max(drawn, key=lambda case: sum(x.size for x in case.inputs))
+    largest = max(sample(name, 10), key=lambda case: sum(x.size for x in case.inputs))
     for dtype in (tl.float32, tl.float64) if sweeping() else (tl.float32,):
         checks.compiled(largest, native=True, dtype=dtype)

@@ -22,7 +22,7 @@ import pkgutil
 from pathlib import Path
 
 import numpy as np
-from hypothesis import settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tinygrad_lite.engine.graph import LEAF
@@ -120,6 +120,13 @@ def rows():
 @st.composite
 def cases(draw, name):
     return rows()[name](Draws(draw))
+
+
+def sample(name, count):
+    """The first few cases of a row, always the same ones."""
+    found = []
+    settings(max_examples=count, derandomize=True, database=None)(given(cases(name))(lambda case: found.append(case)))()
+    return found
 
 
 def sweeping():

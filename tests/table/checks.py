@@ -3,6 +3,8 @@
 import numpy as np
 
 import tinygrad_lite as tl
+from tinygrad_lite.engine.backward import Walk, seed_for
+from tinygrad_lite.engine.dispatch import Tracer
 
 STEP = 1e-6
 
@@ -62,6 +64,13 @@ def gradients(outputs, inputs, weights, create_graph=False):
     return list(tl.autograd.grad(outputs, inputs, weights, create_graph=create_graph, materialize_grads=True))
 
 
+def watched_gradients(outputs, inputs, weights):
+    """As the pictures get them: through every rule as it is written, with no short cut."""
+    seeds = [seed_for(out, weight, "test") for out, weight in zip(outputs, weights, strict=True) if out.requires_grad]
+    found = Walk({x._node for x in inputs}, retain_graph=True, observer=lambda *step: None).run(seeds)
+    return [found.get(x._node, tl.zeros_like(x)) for x in inputs]
+
+
 def inner(left, right):
     return sum(np.sum(a * b.numpy(force=True)) for a, b in zip(left, right, strict=True))
 
@@ -91,8 +100,10 @@ def derivatives_of(function, arrays, order):
     outputs = function(*inputs)
     weights, direction = noise(outputs, 10 + order), noise(arrays, 20 + order)
     recorded = gradients(outputs, inputs, tensors(weights), create_graph=True)
+    watched = watched_gradients(outputs, inputs, tensors(weights))
     plain = gradients(outputs, inputs, tensors(weights))
     all_close(recorded, plain)  # the rules give the same on Tensors as on arrays
+    all_close(watched, plain)
 
     def moved(step):
         shifted = [x + step * d for x, d in zip(arrays, direction, strict=True)]
@@ -112,15 +123,18 @@ def derivatives(case):
 
 
 def forward_mode(case):
-    """w · (J v) = (Jᵀ w) · v."""
+    """Forward mode against reverse: w · (J v) = (Jᵀ w) · v, and the gradient of that with respect to v is Jᵀ w."""
     function, arrays = on_floats(case)
     if case.order == 0 or not arrays:
         return
-    direction, inputs = noise(arrays, 1), tensors(arrays, requires_grad=True)
-    outputs, tangents = tl.func.jvp(function, tuple(tensors(arrays)), tuple(tensors(direction)))
+    inputs, direction = tensors(arrays, requires_grad=True), noise(arrays, 1)
+    moving = tensors(direction, requires_grad=True)
+    outputs, tangents = tl.func.jvp(function, tuple(tensors(arrays)), tuple(moving))
     assert [(t.dtype, t.shape) for t in tangents] == [(out.dtype, out.shape) for out in outputs]
     weights = noise(outputs, 2)
-    close(inner(weights, tangents), inner(direction, gradients(function(*inputs), inputs, tensors(weights))))
+    reverse = gradients(function(*inputs), inputs, tensors(weights))
+    close(inner(weights, tangents), inner(direction, reverse))
+    all_close(gradients(tangents, moving, tensors(weights)), reverse)
 
 
 def with_gradients(case):
@@ -186,3 +200,26 @@ def compiled(case, native, dtype=tl.float64):
             narrowest = max([float(np.finfo(x.dtype).eps) for x in (*inputs, *expected) if is_float(x)], default=0)
             all_close(found, expected, 1e-9 if narrowest < 1e-9 else max(2e-4, 4 * narrowest))
     assert fast.replays
+
+
+class Census(Tracer):
+    def __init__(self):
+        self.seen = set()
+
+    def apply(self, op, inputs, options):
+        self.seen.add(op)
+        return super().apply(op, inputs, options)
+
+
+def ops_used(case):
+    """The primitives that the case and its derivatives run."""
+    function, arrays = on_floats(case)
+    census = Census()
+    with census.active():
+        outputs = function(*(inputs := tensors(arrays, requires_grad=True)))
+        for _ in range(case.order):
+            weights = tensors(noise(outputs, 0), requires_grad=True)
+            outputs = gradients(outputs, inputs, weights, create_graph=True)
+        if case.order == 1:  # forward mode
+            gradients(outputs, weights, outputs)
+    return census.seen

@@ -111,7 +111,7 @@ for function in operator.add, operator.sub, operator.mul, operator.truediv, oper
 @row("pow: fixed exponents")
 def _(d):
     def powers(x):
-        return [x**exponent for exponent in (0, 1, 2, 3, 4, 0.5, -0.5, -1, -2, 1.7)]
+        return [x**exponent for exponent in (0, 1, 2, 3, 4, 0.5, -0.5, 1.5, -1, -1.5, -2, 1.7)]
 
     return Case(powers, powers, d.floats(d.shape(), 0.5, 2))
 

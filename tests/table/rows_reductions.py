@@ -200,3 +200,13 @@ def _(d):
         d.integers((d.integer(0, 6),), 0, 4),
         static=False,
     )
+
+
+@row("sum: many short rows")
+def _(d):
+    keep = d.flag()
+    return Case(
+        lambda x: x.clamp(-1, 1).relu().sum(1, keep),
+        lambda x: x.clip(0, 1).sum(1, keepdims=keep),
+        d.rng.choice([-1.5, -0.5, 0.3, 0.6, 1.5], (2100, 2)),
+    )

@@ -90,7 +90,7 @@ def _(d):
 
 @row("repeat_interleave")
 def _(d):
-    x, count = array(d), d.choice(2, 0, 1)
+    x, count = array(d), d.choice(2, 5, 0)
     dim = d.choice(d.dim(x), None)
     return Case(lambda x: tl.repeat_interleave(x, count, dim), lambda x: x.repeat(count, dim), x)
 

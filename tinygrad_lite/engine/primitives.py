@@ -6,6 +6,7 @@ same when `vmap` puts a batch dimension in front.
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -54,6 +55,8 @@ _BITS = {1: np.int8, 2: np.int16, 4: np.int32, 8: np.int64}
 
 
 def _keep(x: Array, condition: Array) -> Array:
+    if x.ndim == 0 == condition.ndim:  # on one number, a NumPy function costs far more than the work
+        return x if condition else x.dtype.type(0)
     # `x * condition` would turn inf into NaN, and np.where stalls on a condition that it cannot predict.
     # Multiplying the bits as integers has neither fault.
     return np.multiply(x.view(_BITS[x.itemsize]), condition).view(x.dtype)
@@ -119,6 +122,9 @@ def unreduce(g: Value, shape: Shape, dims: Shape) -> Value:
 
 
 def _sum(x: Array, dims: Shape, keepdim: bool) -> Array:
+    if x.size > 4096 and dims == (-1,) and 1 < x.shape[-1] <= 4 and x.itemsize > 2:
+        total = functools.reduce(operator.add, np.moveaxis(x, -1, 0))  # NumPy pays for each row, however short
+        return total[..., None] if keepdim else total
     # NumPy adds pairwise only along contiguous memory. Across it, errors grow with the count of terms.
     add: Any = np.add
     long = x.dtype.kind == "f" and (x.itemsize == 2 or (x.size > 4096 and any(x.shape[d] > 4096 for d in dims)))

@@ -64,9 +64,14 @@ WHERE = elementwise(
 )
 
 
+def _as_row(bound: Array, x: Array) -> Array:
+    """NumPy compares with a row of equal numbers several times as fast as with a single one."""
+    return np.full(x.shape[-1], bound) if x.size > 1024 and np.ndim(bound) == 0 else bound
+
+
 def _relu(x: Array) -> Array:
-    # NumPy compares with a row of zeros several times as fast as with a single zero.
-    return np.maximum(x, np.zeros(x.shape[-1:], x.dtype))
+    zero = x.dtype.type(0)
+    return np.maximum(x, _as_row(zero, x)) if x.ndim else zero if x <= 0 else x
 
 
 RELU = elementwise("relu", _relu, lambda g, out, x: KEEP(g, out != 0), scalar="zero if {0} <= zero else {0}")
@@ -96,18 +101,21 @@ MINIMUM = elementwise(
 )
 CLAMP_MIN = elementwise(
     "clamp_min",
-    np.maximum,
+    lambda x, low: np.maximum(x, _as_row(low, x)),
     lambda g, out, x, low: KEEP(g, x >= low),
     lambda g, out, x, low: KEEP(g, x < low),
     scalar=LARGER,
 )
 CLAMP_MAX = elementwise(
     "clamp_max",
-    np.minimum,
+    lambda x, high: np.minimum(x, _as_row(high, x)),
     lambda g, out, x, high: KEEP(g, x <= high),
     lambda g, out, x, high: KEEP(g, x > high),
     scalar=SMALLER,
 )
+
+
+NAN_TO_NUM = elementwise("nan_to_num", np.nan_to_num, lambda g, out, x, **_: KEEP(g, ISFINITE(x)), selects=True)
 
 
 def _unless_whole(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
@@ -299,10 +307,7 @@ def nan_to_num(
     """`input` with NaN, inf and -inf replaced; by default with 0 and the dtype's largest and smallest values."""
     if input.dtype.kind != "f":
         return input.clone()
-    largest = float(np.finfo(input.dtype).max)
-    result = masked_fill(input, isnan(input), 0.0 if nan is None else nan)
-    result = masked_fill(result, eq(input, np.inf), largest if posinf is None else posinf)
-    return masked_fill(result, eq(input, -np.inf), -largest if neginf is None else neginf)
+    return apply(NAN_TO_NUM, input, nan=0.0 if nan is None else nan, posinf=posinf, neginf=neginf)
 
 
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:

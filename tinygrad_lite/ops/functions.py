@@ -114,9 +114,11 @@ def _power(x: Value, exponent: float) -> Value:
     """The common powers, many times as fast as the general one."""
     if exponent in (1, 2, 3):
         return x if exponent == 1 else x * x if exponent == 2 else x * x * x
-    if exponent in (-0.5, -1, -2):
+    if exponent in (0.5, 1.5):
+        return SQRT(x) if exponent == 0.5 else x * SQRT(x)
+    if exponent in (-0.5, -1, -1.5, -2):
         return 1 / _power(x, -exponent)
-    return SQRT(x) if exponent == 0.5 else POW(x, x.dtype.type(exponent))
+    return POW(x, x.dtype.type(exponent))
 
 
 def _power_rule(g: Value, out: Value, x: Value, exponent: float) -> Value:

@@ -300,7 +300,11 @@ def repeat_interleave(
         counts = _vector("repeat_interleave", repeats).expand(shape[axis])
         return index_select(input, axis, apply(REPEATS, counts))
     count, before, after = as_int(repeats), shape[: axis + 1], shape[axis + 1 :]
-    copies = apply(EXPAND, _shaped(input, (*before, 1, *after)), shape=(*before, count, *after))
+    spaced = _shaped(input, (*before, 1, *after))
+    # NumPy copies a few long columns much faster than many short rows.
+    copies = (
+        cat([spaced] * count, axis + 1) if 0 < count <= 4 else apply(EXPAND, spaced, shape=(*before, count, *after))
+    )
     return apply(RESHAPE, copies, shape=(*shape[:axis], shape[axis] * count, *after))
 
 

@@ -25,10 +25,10 @@ def _matmul(a: Array, b: Array) -> Array:
 
 
 # Both inputs have at least two dimensions; the leading ones broadcast.
-MATMUL = Op(
+MATMUL: Op = Op(
     "matmul",
     _matmul,
-    (lambda g, out, a, b: g @ b.mT, lambda g, out, a, b: a.mT @ g),
+    (lambda g, out, a, b: MATMUL(g, b.mT), lambda g, out, a, b: MATMUL(a.mT, g)),
     Kind.BILINEAR,
     formula="{0} @ {1}",
     hint="the leading (batch) dimensions must broadcast",

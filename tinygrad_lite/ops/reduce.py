@@ -49,6 +49,15 @@ AMIN = _extreme("amin", np.minimum, SMALLER)
 ARGMAX = Op("argmax", lambda x, dims, keepdim: x.argmax(dims[0], keepdims=keepdim), kind=Kind.REDUCTION)
 ARGMIN = Op("argmin", lambda x, dims, keepdim: x.argmin(dims[0], keepdims=keepdim), kind=Kind.REDUCTION)
 
+# A primitive for speed: its backward passes over x once, where the chain rule would twice.
+SUM_OF_SQUARES = Op(
+    "sum_of_squares",
+    lambda x, dims, keepdim: SUM(x * x, dims=dims, keepdim=keepdim),
+    (lambda g, out, x, dims, keepdim: 2 * unreduce(g, x.shape, dims) * x,),
+    Kind.REDUCTION,
+    composed=True,
+)
+
 
 # Softmax does not change when a constant is added to a row. Subtracting the row's maximum keeps exp from
 # overflowing, and makes the row's sum at least 1. A fully masked row (all -inf) is the exception: the two
@@ -147,9 +156,9 @@ def var(
         return var(input.float(), dim, unbiased, keepdim, correction=correction).half()
     if isinstance(dim, bool):  # PyTorch's var(input, unbiased)
         return var(input, None, dim)
-    count = count_along(input, dims_of("var", dim, input.ndim))
-    freedom = builtins.max(count - (int(unbiased) if correction is None else correction), 0)
-    return sum((input - mean(input, dim, keepdim=True)) ** 2, dim, keepdim) / freedom
+    dims = dims_of("var", dim, input.ndim)
+    freedom = builtins.max(count_along(input, dims) - (int(unbiased) if correction is None else correction), 0)
+    return apply(SUM_OF_SQUARES, input - mean(input, dim, keepdim=True), dims=dims, keepdim=keepdim) / freedom
 
 
 def root(total: Tensor, p: float = 2) -> Tensor:
@@ -264,7 +273,7 @@ def vector_norm(
     if x.dtype.itemsize == 2:
         return vector_norm(x.float(), ord, dim, keepdim).half()
     if ord == 2:
-        return root(sum(x**2, dim, keepdim))
+        return root(apply(SUM_OF_SQUARES, x, dims=dims_of("norm", dim, x.ndim), keepdim=keepdim))
     if ord == math.inf and not x.numel():
         return sum(x, dim, keepdim)
     if math.isinf(ord):

@@ -381,7 +381,8 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     if axis_of("diagonal", dim1, input.ndim) == axis_of("diagonal", dim2, input.ndim):
         raise ShapeError(f"diagonal needs two different dimensions of shape {input.shape}, not {dim1} and {dim2}")
     corner = (..., slice(max(-offset, 0), None), slice(max(offset, 0), None))
-    return views.view(DIAGONAL, views.view(SLICE, movedim(input, (dim1, dim2), (-2, -1)), key=corner))
+    matrices = movedim(input, (dim1, dim2), (-2, -1))
+    return views.view(DIAGONAL, views.view(SLICE, matrices, key=corner) if offset else matrices)
 
 
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
