@@ -9,17 +9,19 @@ import threading
 import types
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from ..engine.state import local
-from ..tree import leaves, tree_map
-from .capture.effects import Replay, first_change, thread_mode
-from .capture.inputs import History, Inputs
-from .capture.live import Live, plain
+from ..tree import tree_map
+from .capture.helpers import thread_mode
+from .capture.history import History
+from .capture.inputs import Inputs
+from .capture.live import has_lives, plain
+from .capture.outputs import Outputs
+from .capture.replay import ReplayWriter, Variant
 from .capture.script import Miss
 from .capture.survey import Survey
-from .capture.watch import Watch
+from .capture.watch import Names, Watch
 from .program import Instruction, Program
 
 MOST_VARIANTS = 16  # recordings that are kept; the one unused for longest goes first
@@ -33,13 +35,6 @@ class CompileError(RuntimeError):
 
 class CompileWarning(UserWarning):
     """The function cannot be replayed, and runs eagerly."""
-
-
-@dataclass
-class Variant:
-    replay: Callable[[tuple[Any, ...], dict[str, Any]], Any]
-    program: Program
-    source: str
 
 
 class Compiled:
@@ -60,8 +55,8 @@ class Compiled:
         self._variants: list[Variant] = []
         self._history = History()
         self._busy = threading.Lock()  # the variants' buffers serve one call at a time
-        self._warned = False
-        self._failures = self._changes = self._unused = self._pause = 0
+        self._failures = self._changes = self._unused = 0
+        self._pauses: collections.Counter[str] = collections.Counter()  # eager calls to go, by reason for the miss
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if local.state.tracer is not None or not self._busy.acquire(False):
@@ -78,70 +73,65 @@ class Compiled:
                         self._variants.insert(0, variant)
                     return result
                 reason = reason or result.reason
-            if self._pause:
-                self._pause -= 1
+            reason = reason or "there is no recording yet"
+            if self._pauses[reason]:
+                self._pauses[reason] -= 1
                 return self.__wrapped__(*args, **kwargs)
-            self.reasons.append(reason or "there is no recording yet")
+            self.reasons.append(reason)
             return self._record(args, kwargs)
         finally:
             self._busy.release()
 
     def _record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Run the function for real, so that its effects happen once, and keep the recording if it can be trusted."""
-        function, history, mode = self.__wrapped__, self._history, thread_mode()
-        history.loosen_what_changed()
-        inputs, watch = Inputs(function, history), Watch()
-        replay = Replay(self.__name__, inputs, self.native)
-        try:
+        self._history.loosen_what_changed()
+        inputs, watch, mode = Inputs(self.__wrapped__, self._history), Watch(), thread_mode()
+        with inputs.afterwards:
             args, kwargs = inputs.enter_all(args, kwargs)
             with inputs.active():
                 with watch.active():
-                    result = function(*args, **kwargs)
-                hazard = inputs.problem
-                replay.describe_effects(result)
-        finally:
-            inputs.swap_back()
-        after = Survey(watch.names, history.loose).start(function)
+                    result = self.__wrapped__(*args, **kwargs)
+                outputs = Outputs(inputs, result)
+        if problem := self._judge(outputs, watch.names, mode):
+            self._cannot_replay(problem)
+        return tree_map(plain, result) if has_lives(result) else result
+
+    def _judge(self, outputs: Outputs, names: Names, mode: tuple[Any, ...]) -> str | None:
+        """Keep the recording, or learn from it for the next one, or return why the function cannot be replayed."""
+        inputs, history = outputs.inputs, self._history
+        after = Survey(self.__wrapped__, names, history.loose)
         for root, label in inputs.roots:
             after.explore(root, label)
-        understood = history.names.covers(watch.names)
-        history.names.add(watch.names)
-        change = first_change(inputs, after, mode)
+        # The state was taken in by the names of earlier calls, which must have covered this one.
+        surveyed = history.names.covers(names) and after.places.keys() <= inputs.survey.places.keys()
+        change = inputs.first_change() or ("it changes the grad mode" if thread_mode() != mode else None)
+        history.names.add(names)
         history.places = after.places | inputs.survey.places
-        if after.hazard or (hazard and "made outside" not in hazard):
-            self._cannot_replay(after.hazard or hazard, patience=1)
-        elif change or not understood:
+        history.opaque |= inputs.found_opaque
+        if inputs.found_opaque:
+            return None
+        if hazard := after.hazard or inputs.hazard:
+            return hazard
+        if change or not surveyed:
             self._changes += 1
-            if self._changes > SETTLING:
-                self._cannot_replay(change or "it runs new code on every call")
-        else:
-            self._keep(replay, after, mode)
-        return tree_map(plain, result) if any(type(leaf) is Live for leaf in leaves(result)) else result
+            return change or "it runs new code on every call" if self._changes > SETTLING else None
+        if not inputs.problem:
+            variant = ReplayWriter(self.__name__, outputs, self.native).write(after, mode)
+        if inputs.problem:
+            return inputs.problem
+        self._variants = [variant, *self._variants[: MOST_VARIANTS - 1]]
+        self._changes, self._unused = 0, self._unused + 1
+        return f"it needs a new recording on every call: {self.reasons[-1]}" if self._unused > MOST_UNUSED else None
 
-    def _keep(self, replay: Replay, survey: Survey, mode: tuple[Any, ...]) -> None:
-        if not replay.inputs.problem:
-            replay.build(survey, mode)
-        if replay.inputs.problem:
-            return self._cannot_replay(replay.inputs.problem)
-        self._variants = [Variant(replay.function(), replay.program, replay.script.source()), *self._variants]
-        del self._variants[MOST_VARIANTS:]
-        self._changes = 0
-        self._unused += 1
-        if self._unused > MOST_UNUSED:
-            self._cannot_replay(f"it needs a new recording on every call: {self.reasons[-1]}")
-        return None
-
-    def _cannot_replay(self, cause: str | None, patience: int = 0) -> None:
-        """Recording is slow, so wait twice as long each time before trying again."""
+    def _cannot_replay(self, cause: str) -> None:
         message = f"{self.__name__} cannot be replayed: {cause}"
         if self.fullgraph:
             raise CompileError(message)
-        self._failures += 1
-        if self._failures > patience:
-            self._pause = 2 ** min(self._failures, 12)
-            if not self._warned:
-                self._warned = True
-                warnings.warn(f"{message}. It runs eagerly.", CompileWarning, stacklevel=4 if patience else 5)
+        self._failures += 1  # one may be a set-up step, which prints or reads a value only once
+        if self._failures > 1:
+            self._pauses[self.reasons[-1]] = 2 ** min(self._failures, 12)  # recording is slow, so try ever less often
+        if self._failures == 2:
+            warnings.warn(f"{message}. It runs eagerly.", CompileWarning, stacklevel=4)
 
     @property
     def program(self) -> Program:

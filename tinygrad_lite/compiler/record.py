@@ -22,10 +22,12 @@ class Recorder(Tracer):
     def __init__(self) -> None:
         self.program = Program()
         self.values: ArrayMap[Instruction] = ArrayMap()
-        self.problem: str | None = None  # the first reason why the recording cannot stand for the function
+        self.problem: str | None = None  # the first reason why this recording cannot stand for the function
+        self.hazard: str | None = None  # the first reason why none could
 
-    def refuse(self, problem: str) -> None:
+    def refuse(self, problem: str, for_good: bool = False) -> None:
         self.problem = self.problem or problem
+        self.hazard = self.hazard or (problem if for_good else None)
 
     def add_input(self, array: Array) -> Instruction:
         value = self.values[array] = Instruction(INPUT, (), {}, array.shape, array.dtype)
@@ -47,10 +49,10 @@ class Recorder(Tracer):
         try:
             result = super().apply(op, inputs, options)
         except Exception:
-            self.refuse(f"it catches an error from {op.name}")
+            self.refuse(f"it catches an error from {op.name}", for_good=True)
             raise
         if op.dynamic_shape:
-            self.refuse(f"the shape of {op.name} (or of a mask index) depends on values")
+            self.refuse(f"the shape of {op.name} (or of a mask index) depends on values", for_good=True)
         tracked = tuple([is_grad_enabled() and tensor._node is not None for tensor in inputs])
         instruction = Instruction(op, values, options, result.shape, result.dtype, tracked)
         self.program.instructions.append(instruction)
@@ -58,7 +60,7 @@ class Recorder(Tracer):
         return result
 
     def reveal(self, data: Array, how: str) -> None:
-        self.refuse(f"it reads a tensor's value in Python ({how})")
+        self.refuse(f"it reads a tensor's value in Python ({how})", for_good=True)
 
 
 def trace(function: Callable[..., Sequence[Tensor]], examples: Sequence[Any]) -> Program:

@@ -37,7 +37,7 @@ def may_raise(instruction: Instruction) -> bool:
     return op in (TAKE, ADD_AT, PUT, NON_NEGATIVE) or not plain or "require(" in str(op.scalar)
 
 
-def frozen(option: Any) -> Hashable:
+def frozen(option: Any) -> Any:
     """Options as a dict key. The type is part of it, since 1, 1.0 and True are equal."""
     if isinstance(option, dict):
         return frozen(tuple(option.items()))
@@ -114,7 +114,7 @@ class Builder:
 
     def folded(self, new: Instruction) -> Instruction | None:
         """An op on constants, computed now."""
-        if new.op is CONSTANT or any(x.op is not CONSTANT for x in new.inputs):
+        if new.op is CONSTANT or new.dtype.hasobject or any(x.op is not CONSTANT for x in new.inputs):
             return None
         arrays = [x.options["value"] for x in new.inputs]
         if new.op.kind is Kind.ELEMENTWISE:

@@ -11,34 +11,36 @@ import functools
 import math
 import operator
 import types
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from ...engine.dispatch import LiveNumber
+from ...engine.dispatch import LiveNumber, import_data
 from ...engine.dtypes import DType
-from ...engine.tensor import Tensor
-from ...tree import tree_map
-
-if TYPE_CHECKING:
-    from .inputs import Inputs
+from ...engine.graph import Array
+from ...engine.tensor import Tensor, copy_in, wrap
+from ...tree import leaves, tree_map
+from ..program import Instruction
+from ..record import Recorder
+from .places import same
+from .script import Script
 
 NUMBERS = (int, float, np.float32, np.float64, np.int32, np.int64)
 
 
 class Live(LiveNumber):
-    __slots__ = ("_inputs", "_label", "_name", "_value")
+    __slots__ = ("_lives", "_label", "_name", "_value")
 
-    def __init__(self, value: Any, name: str, label: str, inputs: Inputs) -> None:
-        self._value, self._name, self._label, self._inputs = value, name, label, inputs
+    def __init__(self, value: Any, name: str, label: str, lives: Lives) -> None:
+        self._value, self._name, self._label, self._lives = value, name, label, lives
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return type(self._value)  # so that isinstance(lr, float) holds
 
     def as_tensor(self, dtype: DType | None) -> Tensor:
-        return self._inputs.tensor_from(self, dtype)
+        return self._lives.tensor_from(self, dtype)
 
     def __getattr__(self, name: str) -> Any:
         if name == "item" and isinstance(self._value, np.generic):
@@ -61,11 +63,62 @@ class Live(LiveNumber):
         return follow(ufunc, *inputs)
 
 
+class Lives:
+    """The stand-ins of one recording, and what has been done with them."""
+
+    def __init__(self, script: Script, recorder: Recorder) -> None:
+        self.script, self.recorder = script, recorder
+        self.open = True  # until the call ends
+        self.made: list[Live] = []
+        self.arrays: dict[tuple[str, DType | None], Array] = {}
+        self.sources: dict[Instruction, str] = {}  # for each program input, the script's name for its array
+        self.pinned_arrays: list[tuple[Live, Array]] = []
+
+    def new(self, value: Any, name: str, label: str) -> Live:
+        self.script.guard_type(name, value, label)
+        if isinstance(value, np.ndarray):
+            self.script.guard_layout(name, value, label)
+        self.made.append(Live(value, name, label, self))
+        return self.made[-1]
+
+    def pin(self, live: Live) -> None:
+        self.script.guard_value(live._name, live._value, f"{live._label} changed, and Python uses its value")
+        if isinstance(live._value, np.ndarray):
+            self.pinned_arrays.append((live, live._value.copy()))
+
+    def computed(self, function: Callable[..., Any], args: Sequence[Any], result: Any, label: str) -> Any:
+        names = [arg._name if type(arg) is Live else self.script.name(arg) for arg in args]
+        name = self.script.read(f"{self.script.name(function)}({', '.join(names)})")
+        if type(result) in NUMBERS:
+            self.script.guard_type(name, result, label)
+            return Live(result, name, label, self)
+        self.script.guard_value(name, result, f"a test on {label} came out differently")
+        return result
+
+    def tensor_from(self, live: Live, dtype: DType | None) -> Tensor:
+        if not self.open:
+            return import_data(live._value, dtype)
+        if (live._name, dtype) not in self.arrays:
+            array = self.arrays[live._name, dtype] = np.array(copy_in(live._value, dtype))
+            source = f"local.state.quietly(array, {live._name}, {self.script.name(array.dtype)}, order='C')"
+            self.sources[self.recorder.add_input(array)] = self.script.read(source)
+        return wrap(self.arrays[live._name, dtype])
+
+    def first_change(self) -> str | None:
+        changed = (live._label for live, old in self.pinned_arrays if not same(live._value, old))
+        return next((f"it writes to the NumPy array {label}" for label in changed), None)
+
+
+def has_lives(tree: Any) -> bool:
+    return any(type(leaf) is Live for leaf in leaves(tree))
+
+
 def pinned(value: Any) -> Any:
     """The real value, for a use that the replay cannot repeat."""
     if type(value) is not Live:
         return value
-    value._inputs.pin(value)
+    if value._lives.open:
+        value._lives.pin(value)
     return value._value
 
 
@@ -77,14 +130,14 @@ def follow(function: Callable[..., Any], *args: Any) -> Any:
     """`function(*args)`, done again by the replay if it is arithmetic on numbers."""
     live = next((arg for arg in args if type(arg) is Live), None)
     values = list(map(plain, args))
-    if live is None or not live._inputs.open or any(type(value) not in (*NUMBERS, bool) for value in values):
+    if live is None or not live._lives.open or any(type(value) not in (*NUMBERS, bool) for value in values):
         return function(*map(pinned, args))
     try:
         result = function(*values)
     except Exception:
         list(map(pinned, args))
         raise
-    return live._inputs.computed(function, args, result, live._label)
+    return live._lives.computed(function, args, result, live._label)
 
 
 def _arithmetic(function: Callable[..., Any], swapped: bool) -> Callable[..., Any]:
@@ -100,21 +153,8 @@ def _pinning(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args: function(*map(pinned, args))
 
 
-for _name in (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "matmul",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-):
+OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift")
+for _name in OPERATORS:
     _function = getattr(operator, f"__{_name}__")
     setattr(Live, f"__{_name}__", _arithmetic(_function, swapped=False))
     setattr(Live, f"__r{_name}__", _arithmetic(_function, swapped=True))

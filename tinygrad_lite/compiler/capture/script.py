@@ -5,14 +5,24 @@ Objects and keys go into its namespace under made-up names, so no text of the us
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
+
+import numpy as np
+
+from .places import Outline, Place
+
+ReplayFunction = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
 
 class Miss(NamedTuple):
     """What a replay function returns, having changed nothing, when it does not apply to a call."""
 
     reason: str
+
+
+def tuple_of(expressions: Iterable[str]) -> str:
+    return "(" + "".join(f"{expression}, " for expression in expressions) + ")"
 
 
 class Script:
@@ -25,10 +35,15 @@ class Script:
 
     def name(self, value: Any) -> str:
         """The name of an object that is the same on every call."""
+        if value is None or isinstance(value, bool):
+            return str(value)
         if id(value) not in self.names:
             self.names[id(value)] = f"c{len(self.names)}"
             self.namespace[self.names[id(value)]] = value
         return self.names[id(value)]
+
+    def at(self, place: Place, holder: str | None = None) -> str:
+        return place.form.format(holder or self.name(place.holder), self.name(place.key))
 
     def variable(self, expression: str, lines: list[str]) -> str:
         self.count += 1
@@ -47,13 +62,30 @@ class Script:
     def guard(self, fails: str, reason: str) -> None:
         self.checks.append(self.miss_if(fails, reason))
 
-    def source(self) -> str:
+    def guard_value(self, expression: str, value: Any, reason: str) -> None:
+        expected = self.name(value.copy() if isinstance(value, np.ndarray) else value)
+        self.guard(f"{expression} is not {expected} and not same({expression}, {expected})", reason)
+
+    def guard_type(self, expression: str, value: Any, label: str) -> None:
+        self.guard(f"type({expression}) is not {self.name(type(value))}", f"the type of {label} changed")
+
+    def guard_layout(self, expression: str, like: Any, label: str) -> None:
+        fails = f"{expression}.shape != {self.name(like.shape)} or {expression}.dtype != {self.name(like.dtype)}"
+        self.guard(fails, f"the shape or dtype of {label} changed")
+
+    def guard_outline(self, expression: str, outline: Outline) -> None:
+        entries = outline.entries
+        fails = (
+            f"len({expression}) != {entries}"
+            if isinstance(entries, int)
+            else f"tuple({expression}) != {self.name(entries)}"
+        )
+        self.guard(fails if entries else expression, f"{outline.label} gained or lost an entry")
+
+    def finish(self, helpers: dict[str, Any]) -> tuple[ReplayFunction, str]:
         gone = self.name(Miss("something that it read is gone"))
         lines = ["try:", *[f"    {line}" for line in self.checks], "except Exception:", f"    return {gone}"]
-        return "\n    ".join(["def replay(args, kwargs):", *lines, *self.actions])
-
-    def function(self, **helpers: Any) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
-        source = self.source()
+        source = "\n    ".join(["def replay(args, kwargs):", *lines, *self.actions])
         self.namespace.update(helpers)
         exec(compile(source, "<replay>", "exec"), self.namespace)
-        return self.namespace.pop("replay")  # type: ignore[no-any-return]
+        return self.namespace.pop("replay"), source

@@ -8,148 +8,112 @@ from __future__ import annotations
 
 import builtins
 import collections
-import enum
 import functools
 import sys
 import types
 import weakref
 from collections.abc import Collection, Hashable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from ...engine.graph import ancestors
 from ...engine.tensor import Tensor
 from ...ops.random import default_generator
+from .places import ATTRIBUTE, CLASS_ATTRIBUTE, VALUES, Outline, Place, items_of, same
 from .watch import Names, Origin, origin
 
-MISSING = object()
 MOST_PLACES = 50_000
 LARGEST_ARRAY = 1 << 20  # bytes; a NumPy array in reach is compared with a copy on each call
 
-VALUES = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...), np.generic, np.dtype, enum.Enum)
 CONTAINERS = (dict, list, set, collections.deque)
-INERT = (types.MethodDescriptorType, types.WrapperDescriptorType, types.GetSetDescriptorType, types.MemberDescriptorType,
-         types.GenericAlias, types.UnionType, types.CodeType, type(NotImplemented))  # fmt: skip
-PURE_MODULES = {"builtins", "math", "cmath", "operator", "itertools", "functools", "collections", "abc", "typing",
-                "types", "weakref", "numpy", "bisect", "heapq"}  # fmt: skip
-IMPURE = {"print", "input", "open", "eval", "exec", "globals", "breakpoint", "__import__", "id",
-          "load", "loadtxt", "genfromtxt", "fromfile", "memmap", "save", "savez", "savez_compressed", "savetxt",
-          "seterr", "datetime64"}  # fmt: skip
-BY_COMPUTED_NAME = ("getattr", "hasattr", "setattr", "delattr", "vars", "dir", "attrgetter", "methodcaller")
-DYNAMIC_ATTRIBUTES = {"__dict__", "__getattribute__", "__setattr__", "__reduce_ex__", "format", *BY_COMPUTED_NAME}
-
-
-class Place(NamedTuple):
-    """Somewhere a value is kept."""
-
-    holder: Any
-    key: Any
-    label: str
-    form: str = "{}[{}]"  # how Python reads it
-
-    @property
-    def identity(self) -> Hashable:
-        return id(self.holder), self.key if isinstance(self.key, str | int) else id(self.key)
-
-    def get(self) -> Any:
-        try:
-            if self.form == ATTRIBUTE:
-                return getattr(self.holder, self.key)
-            holder = vars(self.holder) if self.form == CLASS_ATTRIBUTE else self.holder
-            return holder.get(self.key, MISSING) if isinstance(holder, dict) else holder[self.key]
-        except (AttributeError, LookupError, ValueError):
-            return MISSING
-
-    def set(self, value: Any) -> None:
-        if self.form == ITEM:
-            self.holder[self.key] = value
-        elif self.form == CLASS_ATTRIBUTE:
-            setattr(self.holder, self.key, value)
-        else:
-            object.__setattr__(self.holder, self.key, value)
-
-
-ITEM, ATTRIBUTE, CLASS_ATTRIBUTE = "{}[{}]", "getattr({}, {})", "vars({})[{}]"
-
-
-def same(a: Any, b: Any) -> bool:
-    """Whether nothing could tell the two apart. 1, 1.0 and True differ, and so do 0.0 and -0.0."""
-    if a is b or type(a) is not type(b):
-        return a is b
-    if isinstance(a, np.ndarray):
-        return (a.shape, a.dtype) == (b.shape, b.dtype) and a.tobytes() == b.tobytes()
-    if isinstance(a, tuple):
-        return len(a) == len(b) and all(map(same, a, b))
-    if isinstance(a, types.MethodType):
-        return a.__self__ is b.__self__ and a.__func__ is b.__func__
-    return isinstance(a, VALUES) and repr(a) == repr(b)
-
-
-def outline(container: Any) -> Any:
-    """What to compare to see that a container has gained, lost or reordered entries."""
-    return len(container) if isinstance(container, list | collections.deque) else tuple(container)
+INERT = (
+    *(types.MethodDescriptorType, types.WrapperDescriptorType, types.GetSetDescriptorType, types.MemberDescriptorType),
+    *(types.GenericAlias, types.UnionType, types.CodeType, type(NotImplemented), type(Place.key)),
+)
+PURE_MODULES = {"builtins", "math", "cmath", "operator", "itertools", "functools", "collections", "abc", "typing"}
+PURE_MODULES |= {"types", "weakref", "numpy", "bisect", "heapq"}
+IMPURE = {"print", "input", "open", "eval", "exec", "globals", "breakpoint", "__import__", "id", "datetime64"}
+IMPURE |= {"load", "loadtxt", "genfromtxt", "fromfile", "memmap", "save", "savez", "savez_compressed", "savetxt"}
+# With these, code can read an attribute that it does not name.
+BY_COMPUTED_NAME = {"getattr", "hasattr", "setattr", "delattr", "vars", "dir", "attrgetter", "methodcaller"}
+BY_COMPUTED_NAME |= {"__dict__", "__getattribute__", "__setattr__", "__reduce_ex__"}
+HEAP_TYPE = 1 << 9
 
 
 def is_pure(function: Any) -> bool:
     module = str(getattr(function, "__module__", None) or type(function).__module__)
-    if isinstance(function, np.ufunc):
-        return True
     known = module.lstrip("_").partition(".")[0] in PURE_MODULES and not module.startswith("numpy.random")
-    return known and getattr(function, "__name__", "") not in IMPURE
+    return isinstance(function, np.ufunc) or (known and getattr(function, "__name__", "") not in IMPURE)
 
 
 def _written_in_python(kind: type) -> bool:
     """Whether instances keep all their state in attributes."""
-    return (
-        bool(kind.__flags__ & (1 << 9))
-        and "__module__" in vars(kind)
-        and (
-            "__dict__" in vars(kind)
-            or "__slots__" in vars(kind)
-            or all(base.__dictoffset__ for base in kind.__bases__[:1])
-        )
-    )
+    has_attributes = "__dict__" in vars(kind) or "__slots__" in vars(kind) or kind.__bases__[0].__dictoffset__
+    return bool(kind.__flags__ & HEAP_TYPE and "__module__" in vars(kind) and has_attributes)
+
+
+def _is_module(value: Any) -> bool:
+    return hasattr(type(value), "named_parameters")
+
+
+def _may_hold_parameters(value: Any) -> bool:
+    """`parameters()` looks through all of a module's attributes, but only these can matter to it."""
+    if isinstance(value, list | tuple | dict):
+        return not value or any(map(_may_hold_parameters, value.values() if isinstance(value, dict) else value))
+    return value is None or _is_module(value) or (isinstance(value, Tensor) and value.is_leaf)
+
+
+def has_lasting_graph(tensor: Tensor) -> bool:
+    """Whether it is a result that any number of backward passes can go through, such as a view of a leaf."""
+    node = tensor.grad_fn
+    while node is not None and len(node.parents) == 1 and node.notes is None and not node.op.reads_values:
+        node = node.parents[0]
+    return not tensor.is_leaf and node is not None and not node.parents
 
 
 class Survey:
-    def __init__(self, names: Names, loose: Collection[Hashable]) -> None:
+    def __init__(self, function: Any, names: Names, loose: Collection[Hashable]) -> None:
         """`loose` are the identities of places whose values are known to change. They are listed but not entered."""
         self.names, self.loose = names, loose
         self.attributes = names.attributes | names.library
-        self.by_any_name = names.uses_global(*BY_COMPUTED_NAME) or bool(names.attributes & DYNAMIC_ATTRIBUTES)
-        self.walks_modules = bool(names.library & {"vars", "__dict__", "getattr"})
+        self.by_any_name = names.uses_global(*BY_COMPUTED_NAME) or bool(names.attributes & BY_COMPUTED_NAME)
+        self.walks_modules = bool(names.library & BY_COMPUTED_NAME)
         self.places: dict[Hashable, tuple[Place, Any]] = {}
-        self.outlines: dict[int, tuple[Any, Any, str]] = {}
-        self.namespaces: dict[int, tuple[dict[str, Any], int, str]] = {}  # of objects: adding an attribute is a change
-        self.arrays: list[tuple[Any, Any, str]] = []
+        self.outlines: list[Outline] = []
+        self.arrays: list[tuple[Any, Any, str]] = []  # each with a copy and a label
         self.tensors: list[tuple[Tensor, str]] = []
         self.hazard = next((f"it calls {module}" for module in names.tools), None)
         self.seen: dict[int, Any] = {}
-        self.waiting: list[tuple[Any, str]] = []
-
-    def start(self, function: Any) -> Survey:
-        for (_, name), namespace in self.names.globals.items():
+        self.waiting: list[tuple[Any, str]] = [(default_generator.counter, "the random generator")]
+        for (_, name), namespace in names.globals.items():
             if name in namespace:
                 self.read(Place(namespace, name, name))
             else:
-                self.waiting.append((getattr(builtins, name, None), name))
-        self.waiting += [(sys.modules.get(name.partition(".")[0]), name) for name in self.names.modules]
-        self.waiting += [(sys.modules.get(name), name) for name in self.names.modules]
-        self.waiting.append((default_generator.counter, "the random generator"))
-        self.explore(function, getattr(function, "__name__", "model"))
-        return self
+                self.reach([getattr(builtins, name, None)], name)
+        for name in names.modules:
+            self.reach([sys.modules.get(name), sys.modules.get(name.partition(".")[0])], name)
+        self.explore(function, "self" if isinstance(function, types.MethodType) else "model")
+
+    def first_change(self) -> str | None:
+        """Something that is no longer as the survey found it, outside the loose places."""
+        for identity, (place, value) in self.places.items():
+            if identity not in self.loose and not same(place.get(), value):
+                return f"it changes {place.label}"
+        for array, old, label in self.arrays:
+            if not same(array, old):
+                return f"it writes to the NumPy array {label}"
+        return next((f"it adds to or takes from {each.label}" for each in self.outlines if each.has_changed), None)
 
     def explore(self, value: Any, label: str) -> None:
         self.waiting.append((value, label))
-        while self.waiting:
-            if len(self.places) > MOST_PLACES:
-                self.refuse(f"it can reach more than {MOST_PLACES:,} Python values, such as {self.waiting[-1][1]}")
-                self.waiting.clear()
-                return
+        while self.waiting and len(self.places) <= MOST_PLACES:
             value, label = self.waiting.pop()
             if id(value) not in self.seen and not isinstance(value, VALUES + INERT) and type(value) is not object:
                 self.seen[id(value)] = value
                 self.visit(value, label)
+        if self.waiting:
+            self.refuse(f"it can reach more than {MOST_PLACES:,} Python values, such as {label}")
 
     def refuse(self, hazard: str) -> None:
         self.hazard = self.hazard or hazard
@@ -163,13 +127,15 @@ class Survey:
     def reach(self, values: Iterable[Any], label: str) -> None:
         self.waiting += [(value, label) for value in values]
 
+    def wanted(self, name: str) -> bool:
+        return self.by_any_name or name in self.attributes
+
     def visit(self, value: Any, label: str) -> None:
         if isinstance(value, Tensor):
-            self.tensors.append((value, label))
             self.visit_tensor(value, label)
+        elif isinstance(value, np.ndarray) and (value.nbytes > LARGEST_ARRAY or value.dtype.hasobject):
+            self.refuse(f"it reads the NumPy array {label}; make that a tensor once, outside")
         elif isinstance(value, np.ndarray):
-            if value.nbytes > LARGEST_ARRAY or value.dtype.hasobject:
-                return self.refuse(f"it reads the NumPy array {label}; make that a tensor once, outside")
             self.arrays.append((value, value.copy(), label))
         elif isinstance(value, types.ModuleType):
             self.visit_module(value)
@@ -177,21 +143,26 @@ class Survey:
             self.visit_class(value, label)
         elif not self.visit_callable(value, label):
             self.visit_object(value, label)
-        return None
 
     def visit_tensor(self, tensor: Tensor, label: str) -> None:
-        """What users hang on a tensor. Its numbers and its gradient are inputs."""
-        for name in self.names.attributes & vars(tensor).keys():
-            self.read(Place(vars(tensor), name, f"{label}.{name}"))
+        self.tensors.append((tensor, label))
+        self.visit_extras(tensor, label)
+        if tensor._node is not None and (tensor.is_leaf or has_lasting_graph(tensor)) and self.names.differentiates:
+            notes = ancestors(tensor._node)[0].annotate()  # of the leaf, where the gradient ends
+            self.reach([notes.hooks], f"the hooks of {label}")
+            self.reach([notes.owner], f"the base of {label}")
+
+    def visit_extras(self, value: Any, label: str) -> None:
+        """What users hang on a tensor or a function."""
+        for name in self.names.attributes & vars(value).keys():
+            self.read(Place(vars(value), name, f"{label}.{name}"))
 
     def visit_module(self, module: types.ModuleType) -> None:
-        ours = origin(module.__name__) is not Origin.USER
-        for name in self.names.attributes & vars(module).keys():
-            place = Place(vars(module), name, f"{module.__name__}.{name}")
-            if ours or module.__name__ in PURE_MODULES:  # trusted to stay as they are
-                self.reach([place.get()], place.label)
-            else:
-                self.read(place)
+        trusted = origin(module.__name__) is not Origin.USER or module.__name__ in PURE_MODULES  # to stay as it is
+        for name in filter(self.wanted, vars(module)) if self.by_any_name and not trusted else self.names.attributes:
+            if name in vars(module) and not name.startswith("__"):
+                place = Place(vars(module), name, f"{module.__name__}.{name}")
+                self.reach([place.get()], place.label) if trusted else self.read(place)
 
     def visit_class(self, kind: type, label: str) -> None:
         for base in kind.__mro__:
@@ -205,9 +176,6 @@ class Survey:
                     ran = getattr(member, "__code__", None) in self.names.code
                     if ran or (self.wanted(name) and not name.startswith(("__", "_abc_"))):
                         self.read(Place(base, name, f"{base.__name__}.{name}", CLASS_ATTRIBUTE))
-
-    def wanted(self, name: str) -> bool:
-        return self.by_any_name or name in self.attributes
 
     def visit_callable(self, value: Any, label: str) -> bool:
         if isinstance(value, types.FunctionType):
@@ -242,50 +210,52 @@ class Survey:
             self.reach([getattr(function, "__wrapped__", None)], label)  # as after vmap(f), or @no_grad()
         elif function.__code__ in self.names.code:
             for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-                self.read(Place(cell, "cell_contents", name, ATTRIBUTE))
+                if name in self.names.cells:
+                    self.read(Place(cell, "cell_contents", name, ATTRIBUTE))
             self.reach([function.__defaults__, function.__kwdefaults__], f"a default argument of {label}")
-        for name in self.names.attributes & vars(function).keys():
-            self.read(Place(vars(function), name, f"{label}.{name}"))
+        self.visit_extras(function, label)
 
     def visit_object(self, value: Any, label: str) -> None:
         kind = type(value)
-        known = (*CONTAINERS, tuple, frozenset, types.SimpleNamespace)
-        if not isinstance(value, known) and not _written_in_python(kind):
+        if not isinstance(value, (*CONTAINERS, tuple, frozenset, types.SimpleNamespace)) and not _written_in_python(
+            kind
+        ):
             what = "an iterator" if hasattr(kind, "__next__") else f"a {kind.__name__}"
             random = "random" in f"{kind.__module__} {getattr(value, '__module__', '')}"
-            return self.refuse(f"it uses {label}, {'a random generator' if random else what}, which cannot be replayed")
+            self.refuse(f"it uses {label}, {'a random generator' if random else what}")
+            return
         self.reach([kind], label)
-        if isinstance(value, CONTAINERS):
-            self.outlines[id(value)] = (value, outline(value), label)
-        if isinstance(value, tuple | frozenset | set | dict):
-            self.reach(value, label)
-        if isinstance(value, dict | list | collections.deque):
-            for key in list(value if isinstance(value, dict) else range(len(value)))[: MOST_PLACES + 1]:
-                self.read(Place(value, key, f"{label}[{repr(key) if isinstance(key, str | int) else '...'}]"))
-        if isinstance(getattr(value, "default_factory", None) if isinstance(value, dict) else None, types.FunctionType):
-            self.reach([value.default_factory], label)  # type: ignore[attr-defined]
-        return self.visit_attributes(value, label)
+        if isinstance(value, (*CONTAINERS, tuple, frozenset)):
+            self.visit_container(value, label)
+        self.visit_attributes(value, label)
+
+    def visit_container(self, container: Any, label: str) -> None:
+        if len(container) > MOST_PLACES:
+            self.refuse(f"it reads {label}, which has more than {MOST_PLACES:,} entries to guard")
+            return
+        if isinstance(container, CONTAINERS):
+            self.outlines.append(Outline.of(container, label))
+        if isinstance(container, tuple | frozenset | set | dict):
+            self.reach(container, label)
+        if isinstance(container, dict | list | collections.deque):
+            for place in items_of(container, label):
+                self.read(place)
 
     def visit_attributes(self, value: Any, label: str) -> None:
-        core = origin(type(value).__module__) is Origin.CORE  # we did not watch what our own ops read from it
         for base in type(value).__mro__:
             for name, member in vars(base).items() if "__slots__" in vars(base) else ():
                 if isinstance(member, types.MemberDescriptorType) and self.wanted(name):
                     self.read(Place(value, name, f"{label}.{name}", ATTRIBUTE))
-        if type(value).__dictoffset__:
-            namespace = object.__getattribute__(value, "__dict__")
-            self.namespaces[id(namespace)] = (namespace, len(namespace), label)
-            for name, member in list(namespace.items()):
-                if (
-                    self.wanted(name)
-                    or (core and isinstance(member, Tensor))
-                    or (self.walks_modules and _may_hold_parameters(member))
-                ):
-                    self.read(Place(namespace, name, f"{label}.{name}"))
-
-
-def _may_hold_parameters(value: Any) -> bool:
-    """`parameters()` looks through all of a module's attributes, but only these can matter to it."""
-    if isinstance(value, list | tuple | dict):
-        return not value or any(map(_may_hold_parameters, value.values() if isinstance(value, dict) else value))
-    return value is None or isinstance(value, Tensor) or hasattr(type(value), "named_parameters")
+        if not type(value).__dictoffset__:
+            return
+        namespace = object.__getattribute__(value, "__dict__")
+        self.outlines.append(Outline.of(namespace, f"the attributes of {label}", count_only=True))
+        unwatched = origin(type(value).__module__) is Origin.CORE  # such as a Generator, which our ops read
+        walked = self.walks_modules and _is_module(value)
+        for name, member in list(namespace.items()):
+            if (
+                self.wanted(name)
+                or (unwatched and isinstance(member, Tensor))
+                or (walked and _may_hold_parameters(member))
+            ):
+                self.read(Place(namespace, name, f"{label}.{name}"))

@@ -45,6 +45,7 @@ class Names:
     globals: dict[tuple[int, str], dict[str, Any]] = field(default_factory=dict)  # to the namespace that holds it
     attributes: set[str] = field(default_factory=set)  # in the user's code
     library: set[str] = field(default_factory=set)  # globals and attributes in nn and optim
+    cells: set[str] = field(default_factory=set)  # variables of enclosing functions
     modules: set[str] = field(default_factory=set)  # imported inside a function
     code: set[CodeType] = field(default_factory=set)
     tools: set[str] = field(default_factory=set)
@@ -56,7 +57,7 @@ class Names:
     def covers(self, other: Names) -> bool:
         return all(
             set(getattr(other, name)) <= set(getattr(self, name))
-            for name in ("globals", "attributes", "library", "modules")
+            for name in ("globals", "attributes", "library", "cells", "modules")
         ) and (self.differentiates or not other.differentiates)
 
     def uses_global(self, *names: str) -> bool:
@@ -71,7 +72,7 @@ class Names:
 def _by_line(code: CodeType, first_line: int) -> dict[int | None, list[tuple[str, str]]]:
     lines: dict[int | None, list[tuple[str, str]]] = {}
     for instruction in dis.get_instructions(code):
-        if instruction.opcode in dis.hasname and instruction.positions:
+        if instruction.opcode in (*dis.hasname, *dis.hasfree) and instruction.positions:
             lines.setdefault(instruction.positions.lineno, []).append((instruction.opname, instruction.argval))
     return lines
 
@@ -131,6 +132,8 @@ class Watch:
         for opname, name in self.new_names(frame):
             if opname == "IMPORT_NAME":
                 self.names.modules.add(name)
+            elif dis.opmap[opname] in dis.hasfree:
+                self.names.cells.add(name)
             elif opname.endswith(("_GLOBAL", "_NAME")):
                 self.names.globals[id(frame.f_globals), name] = frame.f_globals
             else:

@@ -1,6 +1,6 @@
 """From a simplified program to native code, one pass a file.
 
-1. `prepare.py`     spells indexing and joining as loads and stores, and decides what to recompute
+1. `prepare.py`     spells the program in the forms that kernels know (`forms.py`, `recompute.py`)
 2. `fuse.py`        gathers the instructions into groups that can share one loop
 3. `lower.py`       gives each value a layout in memory (`memory.py`), and turns each group into a step
 4. `buffers.py`     decides where the buffers live: reused scratch space, or the caller's arrays

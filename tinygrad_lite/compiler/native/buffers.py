@@ -1,4 +1,4 @@
-"""Where the buffers live. Results go straight into the caller's arrays, and scratch space is planned once and reused."""
+"""Where the buffers live. Results go straight into the caller's arrays, and scratch space is planned and reused."""
 
 from __future__ import annotations
 
@@ -62,12 +62,14 @@ def plan_scratch(steps: Sequence[Step]) -> None:
     for i, refs in enumerate(used):
         buffers = [buffer for buffer in dict.fromkeys(ref.buffer for ref in refs) if buffer in last_use]
         for buffer in buffers:
-            if buffer not in blocks:
+            if buffer.dtype.hasobject:  # what one call out leaves for another
+                buffer.array = np.empty(buffer.size, object) if buffer.array is None else buffer.array
+            elif buffer not in blocks:
                 size = buffer.size * buffer.dtype.itemsize
                 blocks[buffer] = free[size].pop() if free[size] else aligned(size)
                 buffer.array = blocks[buffer].view(buffer.dtype)
         for buffer in buffers:
-            if last_use[buffer] == i:
+            if last_use[buffer] == i and buffer in blocks:
                 free[blocks[buffer].size].append(blocks[buffer])
 
 

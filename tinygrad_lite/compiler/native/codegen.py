@@ -32,9 +32,9 @@ from ...engine.op import Shape
 from ...engine.primitives import CAST, SUM
 from ...ops.reduce import AMAX
 from ..program import Instruction
+from .forms import CHECK, GATHER, VECTORISED, WRITE, is_check
 from .fuse import ends_the_loop, from_memory, is_literal, is_reduction
 from .memory import Ref, dense
-from .prepare import CHECK, GATHER, VECTORISED, WRITE, is_check
 from .steps import Loop
 
 
@@ -194,7 +194,8 @@ class Writer:
 
     def write_rows(self) -> None:
         """A row takes one pass for each reduction that waits for another. Values for a later pass wait in scratch."""
-        loop, passes = self.loop, {}
+        loop = self.loop
+        passes: dict[Instruction, int] = {}
         for member in loop.members:
             passes[member] = max((passes[x] + is_reduction(x) for x in member.inputs if x in passes), default=0)
         per_row = {m for m in loop.members if m.shape == loop.row_shape and m.op is not WRITE and not is_reduction(m)}

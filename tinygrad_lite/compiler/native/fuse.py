@@ -14,7 +14,8 @@ from ...engine.op import Shape
 from ...engine.primitives import CONSTANT
 from ...ops.windows import WINDOWS
 from ..program import Instruction, Program
-from .prepare import GATHER, UNSET, WRITE, has_kernel, is_view, prepare
+from .forms import GATHER, UNSET, WRITE, has_kernel, is_view
+from .prepare import prepare
 
 LONGEST_ROW = 4096  # a row's intermediates must fit in the fastest cache
 MOST_ARRAYS = 24  # a kernel takes each as an argument
@@ -83,7 +84,9 @@ class Fuser:
         group = Group(position, [instruction], space_of(instruction))
         group.needs = {self.source[x] for x in instruction.inputs if x in self.source} | {*from_memory(instruction)}
         group.needs |= {x for x in instruction.inputs if x in self.groups and ends_the_loop(x)}
-        if instruction.op is WRITE:  # one that may hit an element twice cannot be vectorised or shared among threads
+        if instruction.op is WRITE and instruction.options["first"]:
+            group.needs.discard(instruction.inputs[0])  # writes to different parts can share a loop
+        elif instruction.op is WRITE:  # one that may hit an element twice would keep a loop from being vectorised
             group.alone = len(instruction.inputs) > 2 or any(op is WINDOWS for op, _ in instruction.options["steps"])
         elif reduces_rows(instruction):
             group.row_shape = instruction.shape
@@ -95,7 +98,7 @@ class Fuser:
 
     def run(self) -> list[Group]:
         for instruction in reversed(self.program.instructions):
-            if instruction in self.groups and instruction in self.readers:
+            if instruction in self.groups and instruction in self.readers and instruction.op is not WRITE:
                 self.sink(instruction)
         for group in self.in_order():
             self.hoist(group)

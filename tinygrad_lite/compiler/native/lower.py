@@ -17,9 +17,10 @@ from ...ops.shape import PERMUTE
 from ...ops.windows import WINDOWS
 from ..program import INPUT, Instruction, Program
 from ..simplify import without_ones
+from .forms import GATHER, UNSET, WRITE, is_product, is_view
 from .fuse import LONGEST_ROW, Fuser, Group, ends_the_loop, from_memory, is_literal, is_reduction
 from .memory import Buffer, Ref, constant_ref, new_ref
-from .prepare import GATHER, UNSET, WRITE, is_product, is_view, prepare
+from .prepare import prepare
 from .steps import CallOut, Loop, Product, Step
 
 WORTH_SHARING = 100_000  # elements times instructions; less is done before another thread has heard of it
@@ -112,23 +113,20 @@ class Lowering:
                     loop.loads[x] = self.ref(x).broadcast_to(space)
             if member.op is GATHER:
                 loop.sources[member] = self.ref(member.inputs[0])
-        stored = [member for member in group.members if member in set(self.fuser.stores(members))]
-        scatters = any(member.op is WRITE and len(member.inputs) > 2 for member in members)
+        stored = sorted(self.fuser.stores(members), key=group.members.index)
+        writes = [member for member in stored if member.op is WRITE]
+        scatters = any(len(write.inputs) > 2 for write in writes)
         if group.row_shape is None and not scatters:  # a scatter keeps its order, since the last write wins
             loop.order = self.best_order(loop, stored)
         for member in stored:
             if member.op is WRITE:
                 loop.stores[member] = self.destination(member, group, loop)
             else:
-                order = (
-                    self.wishes[member] if member in self.fuser.outputs and not ends_the_loop(member) else loop.order
-                )
+                is_result = member in self.fuser.outputs and not ends_the_loop(member)
+                order = self.wishes[member] if is_result else loop.order
                 loop.stores[member] = self.refs[member] = new_ref(member.shape, member.dtype, order)
-        self.add_loop(
-            loop,
-            shareable=not scatters
-            and all(map(lambda ref: _parts_are_apart(ref, loop), [loop.stores[m] for m in stored if m.op is WRITE])),
-        )
+        apart = all(w.options["first"] or _parts_are_apart(loop.stores[w], loop) for w in writes)
+        self.add_loop(loop, shareable=apart and not scatters)
         for member in stored:
             if is_reduction(member) and ends_the_loop(member):
                 self.total_in_parts(member, loop)
@@ -143,8 +141,8 @@ class Lowering:
                 votes[new_ref(member.shape, member.dtype, self.wishes[member]).order] += (
                     4 if member in self.fuser.outputs else 1
                 )
-            elif member.op is WRITE and member.inputs[0] in self.refs:
-                votes[self.part(self.refs[member.inputs[0]], member).order] += 1
+            elif member.op is WRITE and (part := _part(self.refs.get(member.inputs[0]), member)):
+                votes[part.order] += 1
         # A tie goes against C order: somebody chose the other layout for a reason.
         return max(votes, key=lambda order: (votes[order], order), default=loop.order)
 
@@ -162,15 +160,10 @@ class Lowering:
             whole = new_ref(write.shape, write.dtype, _order_of_base(write, loop.order))
             if base.op is not UNSET:
                 self.copy(self.ref(base), whole)
-        if self.part(whole, write) is None:
-            whole = self.copied(whole)
-        self.refs[write] = whole
-        return self.part(whole, write)
-
-    def part(self, whole: Ref, write: Instruction) -> Ref:
-        for op, options in write.options["steps"]:
-            whole = whole and whole.viewed(op, options)  # type: ignore[assignment]
-        return whole
+        self.refs[write] = whole if _part(whole, write) else self.copied(whole)  # a reshape may need C order
+        part = _part(self.refs[write], write)
+        assert part is not None
+        return part
 
     def total_in_parts(self, reduction: Instruction, loop: Loop) -> None:
         """Threads cannot share a total, and float32 cannot hold a long one. Both need a second, small loop."""
@@ -191,6 +184,12 @@ class Lowering:
         members.append(Instruction(CAST, (members[-1],), {}, reduction.shape, reduction.dtype))
         loads = {share: replace(totals, offset=part * spacing) for part, share in enumerate(shares)}
         self.add_loop(Loop(members, reduction.shape, result.order, loads=loads, stores={members[-1]: result}))
+
+
+def _part(ref: Ref | None, write: Instruction) -> Ref | None:
+    for op, options in write.options["steps"]:
+        ref = ref and ref.viewed(op, options)
+    return ref
 
 
 def _order_of_base(write: Instruction, order: Shape) -> Shape | None:

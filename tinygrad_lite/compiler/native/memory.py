@@ -51,6 +51,8 @@ class Ref:
     def over(self, memory: Array) -> Array:
         """The NumPy array that this reference describes, if `memory` is the buffer's."""
         size = memory.itemsize
+        if memory.dtype.hasobject:
+            return memory.reshape(self.shape)
         if 0 in self.shape:
             return np.empty(self.shape, memory.dtype)
         return np.ndarray(self.shape, memory.dtype, memory, self.offset * size, [size * step for step in self.strides])

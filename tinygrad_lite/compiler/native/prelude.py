@@ -149,19 +149,20 @@ def log1p32(x: Any) -> Any:
     return log32(u) + select((u > float32(0)) & (u < float32(inf)), (x - (u - float32(1))) / u, float32(0))
 
 
-# A least-squares fit of atanh(erf x) / x on [0, 4] as a polynomial in x², from the highest power down.
-ERF_FIT = tuple(
-    map(
-        float32,
-        (1.4820553e-07, -5.77043412e-06, 8.8194323e-05, -6.21045442e-04, -1.90685144e-04, 0.102768723, 1.12837929),
-    )
-)
+# Near 0, Taylor's series. Further out, a least-squares fit of atanh(erf x) / x on [0, 4]. Both are polynomials in x².
+ERF_NEAR = tuple(2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(8, -1, -1))
+ERF_FAR = (1.4820553e-07, -5.77043412e-06, 8.8194323e-05, -6.21045442e-04, -1.90685144e-04, 0.102768723, 1.12837929)
+
+
+@inlined
+def _polynomial(coefficients: tuple[float, ...], z: Any) -> Any:
+    total = float32(0)
+    for coefficient in coefficients:
+        total = multiply_add(total, z, float32(coefficient))
+    return total
 
 
 @inlined
 def erf32(x: Any) -> Any:
     z = select(abs(x) > float32(4), float32(16), x * x)
-    p = float32(0)
-    for coefficient in ERF_FIT:
-        p = multiply_add(p, z, float32(coefficient))
-    return tanh32(x * p)
+    return select(z < float32(0.6), x * _polynomial(ERF_NEAR, z), tanh32(x * _polynomial(ERF_FAR, z)))

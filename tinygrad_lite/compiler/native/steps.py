@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from ...engine.op import Shape
 from ..program import Instruction
+from .forms import is_check
 from .memory import Ref
-from .prepare import is_check
 
 
 @dataclass(eq=False)

@@ -1,0 +1,73 @@
+"""The checks that a call must pass for a recording to stand for it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from ...engine.graph import LEAF
+from ...engine.views import View
+from .helpers import home
+from .inputs import Entry, Inputs
+from .places import MISSING
+from .script import Script, tuple_of
+from .survey import Survey
+
+
+def guard_state(script: Script, survey: Survey, mode: tuple[Any, ...]) -> None:
+    """Everything fixed is as it was. These checks go first, since the others follow paths through it."""
+    later, script.checks = script.checks, []
+    script.guard(f"thread_mode() != {script.name(mode)}", "the grad mode, or the calling module's mode, changed")
+    for outline in survey.outlines:
+        script.guard_outline(script.name(outline.container), outline)
+    for identity, (place, value) in survey.places.items():
+        if identity not in survey.loose:
+            read = f"{script.name(place.get)}()" if value is MISSING else script.at(place)
+            if isinstance(value, np.ndarray):  # its contents are compared below
+                script.guard(f"{read} is not {script.name(value)}", f"{place.label} changed")
+            else:
+                script.guard_value(read, value, f"{place.label} changed")
+    for array, old, label in survey.arrays:
+        script.guard(f"not same({script.name(array)}, {script.name(old)})", f"{label} changed")
+    script.checks += later
+
+
+def guard_tensor(script: Script, entry: Entry) -> str:
+    """It has the same shape, dtype and place in the graph. Returns the script's name for its array."""
+    name, node = entry.name, entry.node
+    array = script.read(f"{name}._data")
+    script.guard_layout(array, entry.value, entry.label)
+    if node is None or entry.fixed:
+        fails = f"{name}._node is not {script.name(node)}"
+    elif node.op is LEAF:
+        fails = f"{name}._node is None or not {name}.is_leaf or {name}._node.notes.hooks"
+    else:
+        fails = f"{name}.is_leaf"
+    script.guard(fails, f"whether {entry.label} requires a gradient changed")
+    return array
+
+
+def guard_aliases(inputs: Inputs, entries: list[Entry], written: Collection[Entry]) -> None:
+    """The program reads all its inputs first and writes last, so what it changes must be no other input."""
+    script = inputs.script
+    homes = [home(entry.tensor) for entry in entries]
+    for entry in written:
+        if homes.count(home(entry.tensor)) > 1:
+            inputs.refuse(f"it writes to {entry.label}, and also uses a view of it from outside")
+        if not entry.fixed:
+            script.guard_type(entry.name, entry.tensor, entry.label)
+            locked = f"{entry.name}._storage.locked" if isinstance(entry.tensor, View) else f"{entry.name}._locked"
+            script.guard(locked, f"{entry.label} is read-only")
+    loose = [entry for entry in entries if not entry.fixed]
+    # A leaf's gradient is written too.
+    changed = {*written, *[entry for entry in loose if entry.tensor.requires_grad and entry.tensor.is_leaf]}
+    if not changed.isdisjoint(loose):
+        ours, others = ([e.name for e in entries if (e in changed) == wanted] for wanted in (True, False))
+        script.guard(f"overlap({tuple_of(ours)}, {tuple_of(others)})", "two of its tensors are now one")
+    elif written:
+        taken = script.name({home(entry.tensor) for entry in written})
+        for entry in loose:
+            found = f"(home({entry.name}) if {entry.name}._storage else id({entry.name}))"
+            script.guard(f"{found} in {taken}", f"{entry.label} is now a tensor that the function writes to")

@@ -1,0 +1,43 @@
+"""What the earlier calls of a compiled function have shown."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ...autograd.function import Function
+from ...engine.tensor import Tensor
+from ...tree import leaves
+from .live import NUMBERS
+from .places import Place, same
+from .watch import Names
+
+
+def is_data(value: Any) -> bool:
+    return type(value) in (*NUMBERS, np.ndarray) or isinstance(value, Tensor)
+
+
+@dataclass
+class History:
+    names: Names = field(default_factory=Names)
+    places: dict[Hashable, tuple[Place, Any]] = field(default_factory=dict)  # as the last recording found them
+    loose: dict[Hashable, Place] = field(default_factory=dict)  # those whose data has been seen to change
+    numbers: dict[str, Any] = field(default_factory=dict)  # the first number in each argument
+    varying: set[str] = field(default_factory=set)  # the arguments that have had another since
+    opaque: set[type[Function]] = field(default_factory=set)  # the Functions that work in NumPy
+
+    def loosen_what_changed(self) -> None:
+        for identity, (place, old) in self.places.items():
+            new = place.get()
+            if same(old, new) or (isinstance(new, list | dict) and type(old) is not type(new)):
+                continue
+            if (found := leaves(new)) and all(map(is_data, found)):
+                self.loose[identity] = place
+
+    def varies(self, label: str, number: Any) -> bool:
+        if not same(self.numbers.setdefault(label, number), number):
+            self.varying.add(label)
+        return label in self.varying

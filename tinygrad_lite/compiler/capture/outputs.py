@@ -1,0 +1,139 @@
+"""After a recorded call: what it wrote, left in loose places and returned, as program outputs and lines of script."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from ...engine.graph import LEAF, Node
+from ...engine.primitives import Steps
+from ...engine.tensor import Tensor
+from ...engine.views import View, path_of, steps_of
+from ...tree import leaves
+from ..program import Instruction
+from .inputs import Entry, Inputs, Slot
+from .live import Live
+from .places import GRADIENT, ITEM, VALUES
+from .script import tuple_of
+
+
+class Made(NamedTuple):
+    """A new tensor that outlives the call."""
+
+    tensor: Tensor
+    name: str  # in the script
+    value: Instruction
+
+
+class Outputs:
+    def __init__(self, inputs: Inputs, result: Any) -> None:
+        """This runs while the recorder is still active, since a view may need to catch up."""
+        self.inputs, self.script = inputs, inputs.script
+        self.written: dict[Entry, Instruction] = {}
+        self.rebound: set[Entry] = set()  # by `.data = ...`
+        self.made: dict[int, Made] = {}
+        self.replaced_grads: dict[int, Slot] = {}  # for a new gradient, the place that held an older one
+        self.lines: list[str] = []  # to run once the program has
+        for entry in inputs.entries.values():
+            self.compare(entry)
+        for slot in inputs.slots:
+            if (value := slot.place.get()) is not slot.given:
+                self.assign(slot, value)
+        self.lines.append(f"return {self.recipe(result)}")
+
+    @property
+    def values(self) -> list[Instruction]:
+        return [*self.written.values(), *[made.value for made in self.made.values()]]
+
+    def compare(self, entry: Entry) -> None:
+        tensor, inputs = entry.tensor, self.inputs
+        if inputs.values.get(tensor._data) is not entry.value:
+            self.written[entry] = inputs.value_of(tensor)
+        if id(tensor._storage) != entry.storage:
+            self.rebound.add(entry)
+        if (tensor.shape, tensor.dtype) != (entry.value.shape, entry.value.dtype):
+            inputs.refuse(f"it changes the shape or dtype of {entry.label}")
+        if tensor._node is not entry.node:
+            if not tensor.is_leaf or (entry.node is not None and entry.node.op is not LEAF):
+                inputs.refuse(f"it writes to {entry.label} inside a graph")
+            self.lines.append(f"{entry.name}.requires_grad_({tensor.requires_grad})")
+
+    def assign(self, slot: Slot, value: Any) -> None:
+        place, recipe = slot.place, self.recipe(value)
+        if place.form in (ITEM, GRADIENT):
+            self.lines.append(f"{self.script.at(place, slot.holder)} = {recipe}")
+        else:
+            self.lines.append(f"{self.script.name(place.set)}({recipe})")
+        if place.form == GRADIENT and slot.original is not None:
+            self.replaced_grads[id(value)] = slot
+
+    def recipe(self, value: Any) -> str:
+        """An expression that makes `value` again."""
+        name = self.script.name
+        if type(value) is Live:
+            return value._name
+        if known := self.inputs.name_of(value):
+            return known
+        if isinstance(value, Tensor):
+            return self.view_recipe(value) or self.tensor_recipe(value)
+        if isinstance(value, VALUES):
+            return name(value)
+        if dataclasses.is_dataclass(value) and hasattr(value, "__dict__"):
+            return f"instance({name(type(value))}, {self.recipe(dict(vars(value)))})"
+        if isinstance(value, dict):
+            pairs = "".join(f"{self.recipe(key)}: {self.recipe(item)}, " for key, item in value.items())
+            return f"{name(type(value))}({{{pairs}}})"
+        if isinstance(value, tuple | list):
+            items = tuple_of(map(self.recipe, value))
+            return items if type(value) is tuple else f"{name(type(value))}({'*' * hasattr(value, '_fields')}{items})"
+        self.inputs.refuse(f"it returns or keeps a {type(value).__name__}; use tensors, in tuples, lists or dicts")
+        return "None"
+
+    def view_recipe(self, tensor: Tensor) -> str | None:
+        """A view of an input must be one again, so that later writes show in both."""
+        if not isinstance(tensor, View) or (tensor.requires_grad and tensor.is_leaf):
+            return None
+        for entry in self.inputs.entries.values():
+            if entry.tensor._storage is tensor._storage and (steps := _steps_between(entry.tensor, tensor)) is not None:
+                return f"view_again({entry.name}, {self.script.name(steps)}, {tensor._source is not None})"
+        return None
+
+    def tensor_recipe(self, tensor: Tensor) -> str:
+        if id(tensor) not in self.made:
+            made = self.made[id(tensor)] = Made(tensor, f"t{len(self.made)}", self.inputs.value_of(tensor))
+            if type(tensor) not in (Tensor, View):
+                self.inputs.refuse(f"it makes a new {type(tensor).__name__}")
+            if tensor._grad is not None:
+                self.lines.append(f"{made.name}._grad = {self.recipe(tensor._grad)}")
+        return self.made[id(tensor)].name
+
+    def is_open(self, tensor: Tensor) -> bool:
+        """Whether `backward()` could still run from this result."""
+        if tensor.grad_fn is None:
+            return False
+        nodes = _inside(tensor.grad_fn, {entry.node for entry in self.inputs.entries.values()})
+        if any(node.spent for node in nodes):
+            return False
+        watched = [node.notes for node in nodes if node.notes is not None]
+        if any(notes.hooks or (notes.owner and notes.owner() is not None) for notes in watched):
+            self.inputs.refuse("the graph of its result has a hook or a new leaf, and is differentiated outside")
+        return True
+
+
+def _inside(root: Node, outside: set[Node | None]) -> set[Node]:
+    """The part of a graph that the call itself made."""
+    seen, stack = set(), [root]
+    while stack:
+        if (node := stack.pop()) not in outside and node not in seen:
+            seen.add(node)
+            stack += [parent for parent in node.parents if parent is not None]
+    return seen
+
+
+def _steps_between(base: Tensor, part: Tensor) -> Steps | None:
+    path = path_of(part)
+    while path is not None and path is not path_of(base):
+        path = path.before
+    steps = steps_of(path_of(part), path)
+    fixed = not any(isinstance(leaf, Tensor) for _, options in steps for leaf in leaves(options))
+    return steps if path is path_of(base) and fixed else None

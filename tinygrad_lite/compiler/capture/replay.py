@@ -1,0 +1,148 @@
+"""After its guards, a replay function finds memory for the outputs, runs the program, and hands the results out."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from ...engine.graph import LEAF, Array, Node, Released
+from ...engine.op import Op
+from ...engine.views import View
+from ..backend import make_runner
+from ..gradient import Differentiable
+from ..program import Instruction, Program, depended_on
+from ..simplify import simplify
+from .callouts import CALL
+from .guards import guard_aliases, guard_state, guard_tensor
+from .helpers import HELPERS
+from .inputs import Entry
+from .outputs import Made, Outputs
+from .script import ReplayFunction, tuple_of
+from .survey import Survey
+
+
+class Variant(NamedTuple):
+    """One recording, ready to replay."""
+
+    replay: ReplayFunction
+    source: str
+    program: Program
+
+
+class ReplayWriter:
+    def __init__(self, name: str, outputs: Outputs, native: bool) -> None:
+        self.name, self.outputs, self.native = name, outputs, native
+        self.inputs, self.script = outputs.inputs, outputs.script
+        self.recorded = Program(self.inputs.program.inputs, self.inputs.program.instructions, outputs.values)
+        self.program = simplify(self.recorded)
+        made = enumerate(outputs.made.values(), len(outputs.written))
+        self.in_graph = [position for position, each in made if outputs.is_open(each.tensor)]
+        source = self.recorded if self.in_graph else self.program
+        self.used = depended_on([*source.instructions, *source.outputs, *[entry.value for entry in outputs.written]])
+        self.recorded.inputs = self.program.inputs = [value for value in self.recorded.inputs if value in self.used]
+        self.arrays = dict(self.inputs.lives.sources)  # the script's name for each input's array
+
+    def write(self, survey: Survey, mode: tuple[Any, ...]) -> Variant:
+        """Afterwards `inputs.problem` says whether the variant may be used."""
+        inputs, script, outputs = self.inputs, self.script, self.outputs
+        guard_state(script, survey, mode)
+        entries = [entry for entry in inputs.entries.values() if entry.value in self.used or not entry.is_grad]
+        self.arrays |= {entry.value: guard_tensor(script, entry) for entry in entries}
+        guard_aliases(inputs, entries, outputs.written)
+        if self.in_graph:
+            self.run_in_graph()
+        else:
+            self.run_in_place()
+        script.actions += outputs.lines
+        return Variant(*script.finish(HELPERS), self.program)
+
+    def run_in_place(self) -> None:
+        """Written tensors and gradients keep their memory, as long as nothing else can see it."""
+        script, outputs = self.script, self.outputs
+        in_place = [e for e in outputs.written if not isinstance(e.tensor, View) and e not in outputs.rebound]
+        after = [self.make_writable(entry) for entry in in_place]
+        overwritten = {entry.value for entry in in_place}
+        arrays = [
+            self.arrays[x] if x in overwritten else f"asarray({self.arrays[x]}, None, 'C')" for x in self.program.inputs
+        ]
+        targets, reused = [], []
+        for entry, value in outputs.written.items():
+            targets.append(self.program.inputs.index(entry.value) if entry.value in overwritten else len(arrays))
+            if entry.value not in overwritten:
+                arrays.append(script.make(self.empty(value)))
+                after.append(self.put_back(entry, arrays[-1]))
+        for made in outputs.made.values():
+            targets.append(len(arrays))
+            if old := self.old_gradient(made):
+                reused.append(len(arrays))
+            arrays.append(self.memory_for(made, old))
+            after += self.graph_state(made)
+        script.actions += [script.miss_if(f"not run({tuple_of(arrays)})", "an op raises"), *after]
+        program, native, namespace = self.program, self.native, script.namespace
+
+        def first_run(arrays: tuple[Array, ...]) -> bool:  # a recording that is never replayed is never compiled
+            run = namespace["run"] = make_runner(program, targets, reused, native)
+            return run(arrays)
+
+        namespace["run"] = first_run
+
+    def make_writable(self, entry: Entry) -> str:
+        """Copy on write, as in eager code. Returns the line that tells the tensor's views afterwards."""
+        array, storage = self.arrays[entry.value], f"{entry.name}._storage"
+        shared = f"holders({array}) != (ALONE if {storage} is None else ALONE + 1)"
+        self.script.actions.append(f"if {shared} or {array}.flags.num not in OWNED: {array} = writable({entry.name})")
+        return f"if {storage}: {storage}.version += 1"
+
+    def put_back(self, entry: Entry, array: str) -> str:
+        if entry in self.outputs.rebound:
+            return f"{entry.name}.data = wrap({array})"
+        return f"put_back({entry.name}, {array})"
+
+    def old_gradient(self, made: Made) -> str | None:
+        """The script's name for the gradient that this one replaces unread."""
+        slot = self.outputs.replaced_grads.get(id(made.tensor))
+        old = slot and self.inputs.entries[id(slot.original)]
+        return (
+            old.name if old and old.is_grad and old.value not in self.used and not made.tensor.requires_grad else None
+        )
+
+    def memory_for(self, made: Made, old: str | None) -> str:
+        script, fresh = self.script, self.empty(made.value)
+        array = script.make(f"{old}._data" if old else fresh)
+        if old:
+            alone = (
+                f"holders({old}) == ALONE == holders({array}) and {array}.flags.num in OWNED and {old}._node is None"
+            )
+            script.actions.append(f"{made.name} = {old} if {alone} else wrap({array} := {fresh})")
+        else:
+            script.actions.append(f"{made.name} = wrap({array})")
+        return array
+
+    def empty(self, value: Instruction) -> str:
+        return f"empty({self.script.name(value.shape)}, {self.script.name(value.dtype)})"
+
+    def graph_state(self, made: Made) -> list[str]:
+        """A result that `backward()` has been through still requires a gradient, and refuses a second pass."""
+        if made.tensor.is_leaf:
+            return [f"{made.name}.requires_grad_()"] if made.tensor.requires_grad else []
+        out = Released(made.value.shape, made.value.dtype)
+        spent = Node(Op(self.name, lambda: None), (out,), (Node(LEAF, (), (), out, {}, None),), out, {}, None)
+        spent.spent = True
+        return [f"{made.name}._node = {self.script.name(spent)}"]
+
+    def run_in_graph(self) -> None:
+        """For results that are differentiated outside: see gradient.py."""
+        script, outputs, recorded = self.script, self.outputs, self.recorded
+        if any("backward" in each.options for each in recorded.instructions):
+            for live in self.inputs.lives.made:  # a Function's context keeps the numbers that it was recorded with
+                self.inputs.lives.pin(live)
+        if any(each.op is CALL for each in recorded.instructions):
+            self.inputs.refuse("it has a Function that uses NumPy, and is differentiated outside")
+        nodes = {entry.value: f"{entry.name}._node" for entry in self.inputs.entries.values() if entry.node}
+        wanted = [position for position, value in enumerate(recorded.inputs) if value in nodes]
+        run = script.name(Differentiable(self.name, recorded, wanted, self.in_graph, self.native))
+        arrays, parents = ([table.get(value, "None") for value in recorded.inputs] for table in (self.arrays, nodes))
+        results = script.make(f"{run}({tuple_of(arrays)}, {tuple_of(parents)})")
+        script.actions.append(script.miss_if(f"{results} is None", "an op raises"))
+        script.actions += [self.put_back(entry, f"{results}[{i}]._data") for i, entry in enumerate(outputs.written)]
+        for i, made in enumerate(outputs.made.values(), len(outputs.written)):
+            script.actions += [f"{made.name} = {results}[{i}]", *([] if i in self.in_graph else self.graph_state(made))]
