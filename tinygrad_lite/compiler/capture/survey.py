@@ -67,9 +67,11 @@ def _may_hold_parameters(value: Any) -> bool:
 def has_lasting_graph(tensor: Tensor) -> bool:
     """Whether it is a result that any number of backward passes can go through, such as a view of a leaf."""
     node = tensor.grad_fn
-    while node is not None and len(node.parents) == 1 and node.notes is None and not node.op.reads_values:
+    while node is not None and len(node.parents) == 1 and not node.op.reads_values:
+        if node.notes is not None and (node.notes.hooks or node.notes.owner):
+            return False
         node = node.parents[0]
-    return not tensor.is_leaf and node is not None and not node.parents
+    return node is not None and not node.parents
 
 
 class Survey:
