@@ -57,6 +57,19 @@ def test_inplace_is_stored_by_a_function_and_a_hint_to_a_layer():
     assert grad_of(lambda x: F.relu(x * 2, inplace=True), [-1, 1]).tolist() == [0, 2]
 
 
+def test_numpy_inputs_and_sizes():
+    for layer in nn.Linear(3, 1), nn.Conv1d(2, 1, np.int64(2)), nn.LayerNorm(3), nn.BatchNorm1d(3), nn.Flatten():
+        assert tl.is_tensor(layer(np.ones((2, 3))))
+    assert nn.MaxPool1d(np.int64(2))(tl.ones(1, 4)).shape == (1, 2)
+    with pytest.raises(TypeError, match="use tensor"):
+        nn.MaxPool1d(2)(np.ones((1, 4)))
+
+
+def test_a_layer_class_is_not_mistaken_for_its_function():
+    with pytest.raises(TypeError, match=r"ReLU\(\)\(x\)"):
+        nn.ReLU(tl.ones(2))
+
+
 def test_softmax_guesses_dim_only_where_it_is_plain():
     assert nn.Softmax()(tl.zeros(3, 2)).tolist() == [[0.5, 0.5]] * 3
     with pytest.raises(TypeError, match="needs dim"):

@@ -129,3 +129,12 @@ def test_checks_on_values_survive_replay(function, good, bad, error):
     assert fast.replays
     with pytest.raises(RuntimeError, match=error):
         fast(tl.tensor([bad]))
+
+
+def test_an_exact_mask_follows_a_changing_rate():
+    layer = nn.Dropout(mask="exact")
+    fast = Compiled(layer, fullgraph=True, native=False)
+    for p in [0.3] * 5 + [0.5] * 5 + [0.1, 0.2, 0.0, 1.0]:
+        layer.p = p
+        assert (fast(tl.ones(10)) == 0).sum() == round(10 * p)
+    assert fast.replays

@@ -178,6 +178,8 @@ class _Activation(Module):
 class _WithInplace(_Activation):
     def __init__(self, inplace: bool = False) -> None:
         super().__init__()
+        if isinstance(inplace, Tensor):
+            raise TypeError(f"this makes a layer, which then takes the tensor: write {type(self).__name__}()(x)")
         self.inplace = inplace
 
 

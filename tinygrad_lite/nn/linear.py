@@ -8,6 +8,7 @@ from typing import Any
 from ..engine.dtypes import DType
 from ..engine.tensor import Tensor
 from ..ops.arguments import Device
+from ..ops.create import as_tensor
 from ..ops.products import linear
 from . import init
 from .module import Module, settings
@@ -55,7 +56,7 @@ class Flatten(Module):
         self.start_dim, self.end_dim = start_dim, end_dim
 
     def forward(self, input: Tensor) -> Tensor:
-        return input.flatten(self.start_dim, self.end_dim)
+        return as_tensor(input).flatten(self.start_dim, self.end_dim)
 
     def extra_repr(self) -> str:
         return settings(self, "start_dim", "end_dim")
@@ -69,7 +70,7 @@ class Unflatten(Module):
         self.dim, self.unflattened_size = dim, unflattened_size
 
     def forward(self, input: Tensor) -> Tensor:
-        return input.unflatten(self.dim, self.unflattened_size)
+        return as_tensor(input).unflatten(self.dim, self.unflattened_size)
 
     def extra_repr(self) -> str:
         return settings(self, "dim", "unflattened_size")

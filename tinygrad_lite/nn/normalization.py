@@ -14,7 +14,7 @@ from ..engine.op import Shape
 from ..engine.state import no_grad
 from ..engine.tensor import Tensor
 from ..ops.arguments import Device, Size, ints_of, need_float
-from ..ops.create import ones, zeros
+from ..ops.create import as_tensor, ones, zeros
 from . import init
 from .module import Module, settings
 from .parameter import blank
@@ -22,7 +22,7 @@ from .parameter import blank
 
 def _wide(name: str, input: Tensor) -> Tensor:
     """Squares overflow in float16."""
-    need_float(name, input)
+    need_float(name, input := as_tensor(input))
     return input.to(float32) if input.dtype.itemsize == 2 else input
 
 

@@ -44,7 +44,7 @@ def _grid(
 ) -> _Grid:
     check_layout(name, input, rank)
     size, dilation = each("kernel_size", size, rank), each("dilation", dilation, rank)
-    stride = size if stride is None or stride in ((), []) else each("stride", stride, rank)
+    stride = size if stride is None or (isinstance(stride, Sequence) and not stride) else each("stride", stride, rank)
     padding = each("padding", padding, rank, least=0)
     if any(2 * margin > width for margin, width in zip(padding, size, strict=True)):
         raise ShapeError(f"{name}: padding {padding} can be at most half of kernel_size {size}")

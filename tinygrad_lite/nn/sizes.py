@@ -25,6 +25,8 @@ def each(name: str, size: Size, rank: int, least: int = 1) -> Shape:
 
 
 def check_layout(name: str, input: Tensor, rank: int) -> None:
+    if not isinstance(input, Tensor):
+        raise TypeError(f"{name} takes a Tensor, not {type(input).__name__}; use tensor(...)")
     if input.ndim not in (rank + 1, rank + 2) or 0 in input.shape[-rank - 1 :]:
         raise ShapeError(
             f"{name} takes (batch, channels, {LAYOUTS[rank]}), with or without the batch, not shape {input.shape}; "
