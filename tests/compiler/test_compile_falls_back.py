@@ -1,6 +1,8 @@
 """What cannot be replayed runs eagerly, with one warning that names the cause."""
 
+import copy
 import itertools
+import pickle
 import random
 import time
 import warnings
@@ -217,7 +219,23 @@ def test_reasons_say_why_it_was_recorded_again():
     for size in (4, 4, 4, 3):
         f(tl.ones(size, 2))
     assert f.reasons[-1] == "the shape or dtype of argument 0 changed"
-    assert "matmul" in str(f.program) and f.weight is model.weight
+    assert "matmul" in str(f.program)
+
+
+def test_a_compiled_module_is_still_the_module():
+    inner = nn.Sequential(nn.Linear(2, 2), nn.Dropout(0.5))
+    outer = nn.Sequential(tl.compile(inner, fullgraph=True), nn.Linear(2, 1))
+    assert list(outer.state_dict()) == ["0.0.weight", "0.0.bias", "1.weight", "1.bias"]
+    assert outer.eval() and not inner[1].training
+    for _ in range(4):
+        outer(tl.ones(2)).backward()
+    assert outer[0].replays == 2 and inner[0].weight.grad.any()
+    for twin in (copy.deepcopy(outer), pickle.loads(pickle.dumps(outer))):
+        twin[0][0].weight.data.zero_()
+        assert [twin[0](tl.ones(2)).tolist() for _ in range(4)] == [inner[0].bias.tolist()] * 4
+        assert inner[0].weight.any() and twin[0].replays == 2
+    step = tl.compile(lambda x: outer(x).detach(), fullgraph=True)
+    assert [step(tl.ones(2)).item() for _ in range(4)] == pytest.approx([outer(tl.ones(2)).item()] * 4)
 
 
 def test_keys_and_names_never_become_code():

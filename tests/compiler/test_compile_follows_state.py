@@ -376,8 +376,8 @@ def state_that_is_rebound(compile):
             self.memory = tuple(part.detach() for part in self.cell(x, self.memory))
             return self.memory[0]
 
-    model = compile(Recurrent())
-    return [model(batch()[0]) for _ in range(8)], model.memory
+    model = compile(recurrent := Recurrent())
+    return [model(batch()[0]) for _ in range(8)], recurrent.memory
 
 
 @scenario

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..engine.state import local
+from ..nn import Module
 from ..tree import tree_map
 from .capture.helpers import thread_mode
 from .capture.history import History
@@ -22,6 +23,7 @@ from .capture.replay import ReplayWriter, Variant
 from .capture.script import Miss
 from .capture.survey import Survey
 from .capture.watch import Names, Watch
+from .modules import twin_of
 from .program import Instruction, Program
 
 MOST_VARIANTS = 16  # recordings that are kept; the one unused for longest goes first
@@ -38,7 +40,7 @@ class CompileWarning(UserWarning):
 
 
 class Compiled:
-    """What `compile` returns. Attributes that it lacks, such as a model's `parameters`, are the function's."""
+    """What `compile` makes of a function."""
 
     def __init__(self, fn: Callable[..., Any], *, fullgraph: bool = False, native: bool | None = None) -> None:
         if not callable(fn):
@@ -160,10 +162,8 @@ class Compiled:
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return getattr(self.__wrapped__, name)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(Compiled, fullgraph=self.fullgraph, native=self.native), (self.__wrapped__,)
 
 
 def compile(fn: Callable[..., Any] | None = None, *, fullgraph: bool = False) -> Any:
@@ -172,4 +172,7 @@ def compile(fn: Callable[..., Any] | None = None, *, fullgraph: bool = False) ->
     The first calls run eagerly and are recorded. A function that cannot be replayed keeps running eagerly, with
     one warning that names the cause; with `fullgraph=True` it raises CompileError.
     """
-    return functools.partial(compile, fullgraph=fullgraph) if fn is None else Compiled(fn, fullgraph=fullgraph)
+    if fn is None:
+        return functools.partial(compile, fullgraph=fullgraph)
+    make = functools.partial(Compiled, fullgraph=fullgraph)
+    return twin_of(fn, make) if isinstance(fn, Module) else make(fn)

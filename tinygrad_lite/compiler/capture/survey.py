@@ -19,6 +19,7 @@ import numpy as np
 
 from ...engine.graph import ancestors
 from ...engine.tensor import Tensor
+from ...nn import Module
 from ...ops.random import default_generator
 from .places import ATTRIBUTE, CLASS_ATTRIBUTE, VALUES, Outline, Place, items_of, same
 from .watch import Names, Origin, origin
@@ -53,15 +54,11 @@ def _written_in_python(kind: type) -> bool:
     return bool(kind.__flags__ & HEAP_TYPE and "__module__" in vars(kind) and has_attributes)
 
 
-def _is_module(value: Any) -> bool:
-    return hasattr(type(value), "named_parameters")
-
-
 def _may_hold_parameters(value: Any) -> bool:
     """`parameters()` looks through all of a module's attributes, but only these can matter to it."""
     if isinstance(value, list | tuple | dict):
         return not value or any(map(_may_hold_parameters, value.values() if isinstance(value, dict) else value))
-    return value is None or _is_module(value) or (isinstance(value, Tensor) and value.is_leaf)
+    return value is None or isinstance(value, Module) or (isinstance(value, Tensor) and value.is_leaf)
 
 
 def has_lasting_graph(tensor: Tensor) -> bool:
@@ -253,7 +250,7 @@ class Survey:
         namespace = object.__getattribute__(value, "__dict__")
         self.outlines.append(Outline.of(namespace, f"the attributes of {label}", count_only=True))
         unwatched = origin(type(value).__module__) is Origin.CORE  # such as a Generator, which our ops read
-        walked = self.walks_modules and _is_module(value)
+        walked = self.walks_modules and isinstance(value, Module)
         for name, member in list(namespace.items()):
             if (
                 self.wanted(name)

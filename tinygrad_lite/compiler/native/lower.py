@@ -125,8 +125,8 @@ class Lowering:
                 is_result = member in self.fuser.outputs and not ends_the_loop(member)
                 order = self.wishes[member] if is_result else loop.order
                 loop.stores[member] = self.refs[member] = new_ref(member.shape, member.dtype, order)
-        apart = all(w.options["first"] or _parts_are_apart(loop.stores[w], loop) for w in writes)
-        self.add_loop(loop, shareable=apart and not scatters)
+        apart = not scatters and all(w.options["first"] or _parts_are_apart(loop.stores[w], loop) for w in writes)
+        self.add_loop(loop, shareable=apart)
         for member in stored:
             if is_reduction(member) and ends_the_loop(member):
                 self.total_in_parts(member, loop)
