@@ -10,8 +10,10 @@ from viz.reading import boxes, leaf, titles
 import tinygrad_lite as tl
 from tinygrad_lite import nn, viz
 from tinygrad_lite.viz.diagram import Diagram
+from tinygrad_lite.viz.drawing import picture_of
 from tinygrad_lite.viz.recorder import trace_of
 from tinygrad_lite.viz.repeats import Run, find_runs
+from tinygrad_lite.viz.text import text_of
 
 
 def transformer():
@@ -56,7 +58,7 @@ def test_big_models_read_on_one_page(make, repeats, as_function):
     loss = make()
     diagram = Diagram(trace_of(loss if as_function else loss(), None))
     assert_connected(diagram)
-    picture = diagram.picture()
+    picture = picture_of(diagram)
     assert repeats in str(picture) and repeats in picture.source
     assert len(boxes(picture)) <= 32
     height = int(picture.render("svg").split(b'height="')[1].split(b"pt")[0])
@@ -76,7 +78,7 @@ def test_depth_opens_modules_then_repeats_then_library_functions():
         assert_connected(diagram)
     counts = [len(diagram.boxes) for diagram in diagrams]
     assert counts[0] == 4 and counts[1] < counts[2] < counts[3] <= counts[4] < counts[5] < counts[6]
-    assert "×12" in diagrams[4].text() and "×12" not in diagrams[5].text()
+    assert "×12" in text_of(diagrams[4]) and "×12" not in text_of(diagrams[5])
 
 
 def test_a_vanishing_gradient_is_reported_from_first_to_last():
@@ -118,7 +120,7 @@ def test_any_graph_folds_and_stays_connected(seed, length, leaves):
     diagram = Diagram(trace_of(values[-1], None))
     assert_connected(diagram)
     assert len(diagram.boxes) <= 64
-    assert diagram.picture().source
+    assert picture_of(diagram).source
 
 
 def test_runs():

@@ -13,6 +13,7 @@ from tinygrad_lite import viz
 from tinygrad_lite.engine.primitives import sum_to
 from tinygrad_lite.engine.tensor import wrap
 from tinygrad_lite.viz.diagram import Diagram
+from tinygrad_lite.viz.drawing import picture_of
 from tinygrad_lite.viz.formulas import Symbol, derivative
 from tinygrad_lite.viz.recorder import trace_of
 
@@ -60,14 +61,14 @@ def test_every_op_can_be_told_and_drawn(name, data):
 
     differentiable = case.order > 0 and loss().requires_grad
     if not differentiable:
-        assert Diagram(trace_of(lambda: checks.run(case, checks.tensors(case.inputs))[0], None)).text()
+        assert str(picture_of(Diagram(trace_of(lambda: checks.run(case, checks.tensors(case.inputs))[0], None))))
         return
     for subject in (loss, second_order)[: case.order]:
         trace = trace_of(subject, None, parts=True)
         for value, position in trace.parts:
             if "backward" not in value.options:
                 check_rule(value, position)
-        assert Diagram(trace).dot()
+        assert picture_of(Diagram(trace)).source
     steps = viz.steps(loss)
     expected = tl.autograd.grad(loss(), inputs, allow_unused=True)
     totals = {step.ends[1].node: step.total for step in steps}

@@ -38,6 +38,12 @@ def test_a_transposed_weight_has_the_same_formula():
     assert [step.formula for step in viz.steps(z)] == ["∂L/∂W = ∂L/∂zᵀ @ x"]
 
 
+def test_a_product_with_a_vector_has_a_vectors_gradient():
+    W, x = leaf([[1, 2], [3, 4]]), leaf([1, 1])
+    step = viz.steps((W @ x).relu().sum())[-1]
+    assert (step.formula, step.incoming.shape, step.total.tolist()) == ("∂L/∂x = Wᵀ @ ∂L/∂t₁", (2,), [4, 6])
+
+
 def test_cross_entropy_is_probabilities_minus_truth():
     z, y = leaf([[0, 1], [2, 0]]), tl.tensor([1, 0])
     assert viz.steps(F.cross_entropy(z, y))[0].rule == "(softmax(z, dim=1) - one_hot(y)) * (∂L/∂L / 2)"

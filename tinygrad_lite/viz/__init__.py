@@ -6,7 +6,7 @@ From a computation to its picture:
 2. `names.py`, `formulas.py`     what to call them, and how to write an op or its derivative
 3. `statements.py`               one line for each value worth showing
 4. `fold.py`, `repeats.py`       lines into boxes
-5. `diagram.py`, `labels.py`     boxes into DOT, which `picture.py` renders
+5. `diagram.py`, `dot.py`        boxes into DOT, which `picture.py` renders
 
 `stepping.py` and `page/` tell the backward pass, and `faults.py` finds where a NaN began.
 """

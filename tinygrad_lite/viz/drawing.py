@@ -4,9 +4,15 @@ from __future__ import annotations
 
 from ..nn import Module
 from .diagram import Diagram
+from .dot import dot_of
 from .picture import Picture
 from .programs import is_compiled, read_program
 from .recorder import Subject, trace_of
+from .text import text_of
+
+
+def picture_of(diagram: Diagram) -> Picture:
+    return Picture(dot_of(diagram), text_of(diagram), len(diagram.boxes))
 
 
 def draw(tensor: Subject, *, model: Module | None = None, depth: int | None = None) -> Picture:
@@ -19,5 +25,5 @@ def draw(tensor: Subject, *, model: Module | None = None, depth: int | None = No
     than the model has unrolls the repeats, and another opens library functions such as `cross_entropy`.
     """
     if is_compiled(tensor):
-        return Diagram(read_program(tensor), depth, every_op=True).picture()
-    return Diagram(trace_of(tensor, model), depth).picture()
+        return picture_of(Diagram(read_program(tensor), depth, every_op=True))
+    return picture_of(Diagram(trace_of(tensor, model), depth))

@@ -80,7 +80,7 @@ class Folder:
         if self.every_op and len(self.ops) + len(self.readers) <= 3 * BUDGET:
             return self.boxes(lambda group: True, False)
         opened = self._worth_opening() if self.sizes else set()
-        return self.boxes(self._among(opened), True, BUDGET)
+        return self.boxes(self._among(opened), True, limit=2 * BUDGET)
 
     def _among(self, kinds: set[tuple[str, ...]]) -> Callable[[Group], bool]:
         return lambda group: not group.library and self.kinds[group] in kinds
@@ -130,10 +130,10 @@ class Folder:
                 break
             for run in sorted(runs, reverse=True):
                 boxes[run.start : run.end] = _roll_up(boxes, run)
-        if len(boxes) > 2 * limit:
+        if len(boxes) + len(Role) > limit:
             boxes = self._cut_into_stretches(boxes)
         sources = self._place(boxes, tuck=True)
-        return [*(_pile_up(sources) if len(sources) > 2 * limit else sources), *boxes]
+        return [*(_pile_up(sources) if len(sources) + len(boxes) > limit else sources), *boxes]
 
     def _close(self, is_open: Callable[[Group], bool]) -> list[Box]:
         """One box for each closed call, and one for each op outside those."""

@@ -162,7 +162,8 @@ def _write(op: Op, operands: Sequence[Symbol], options: Options, shape: Shape) -
     if is_transpose(op, options):
         return first.bound(ATOM) + "ᵀ", ATOM
     if op is SLICE or op is TAKE:
-        return f"{first.bound(ATOM)}[{_key(options['key']) if op is SLICE else ', '.join(texts[1:])}]", ATOM
+        whole = f"({first})" if first.text.startswith("∂") else first.bound(ATOM)
+        return f"{whole}[{_key(options['key']) if op is SLICE else ', '.join(texts[1:])}]", ATOM
     if op is LINEAR:
         product = first.reshaped((1, first.shape[-1])) @ operands[1].mT
         total = product + operands[2] if len(operands) > 2 else product
@@ -207,6 +208,8 @@ def _options(options: Options, ndim: int) -> list[str]:
             shown += [] if len(dims) == ndim else [f"dim={dims[0] if len(dims) == 1 else dims}"]
         elif name == "dim":
             shown.append(f"dim={value % ndim}")
+        elif name == "steps" and len(value) == 1 and value[0][0] is SLICE:
+            shown.append(f"at=[{_key(value[0][1]['key'])}]")
         elif name == "key":
             shown.append(f"at=[{_key(value)}]")
         elif name == "order" or (name == "shape" and len(options) == 1):

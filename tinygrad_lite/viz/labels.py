@@ -16,6 +16,7 @@ from ..engine.graph import Array
 from .figures import as_grid, gradient_statistics, number, rms, statistics
 from .trace import Role, held
 
+FONT = "Helvetica,Arial,sans-serif"
 INK, GREY, FAINT, RED = "#1f2937", "#6b7280", "#a8aeb8", "#d7191c"
 BLUE, ORANGE, ZERO = "#8ab8f5", "#fdb64e", "#f1f2f4"
 VALUE_INK, GRAD_INK = "#2563a8", "#a35a00"
@@ -117,7 +118,7 @@ def row(caption: str, block: str, anchor: str) -> list[str]:
     colour = VALUE_INK if caption == "value" else GRAD_INK
     return [
         cell(font(caption + " ", colour, 9), align="RIGHT"),
-        cell(block, colspan=COLUMNS - 1, id=anchor, tooltip=caption),
+        cell(block, colspan=COLUMNS - 1, id=anchor),
     ]
 
 

@@ -13,8 +13,7 @@ from ..nn import Module
 from ..ops.elementwise import MUL
 from ..ops.products import LINEAR
 from . import labels
-from .diagram import FONT
-from .labels import GREY, font
+from .labels import FONT, GREY, font
 from .picture import Picture
 from .recorder import recording
 from .trace import Role, Trace, Value

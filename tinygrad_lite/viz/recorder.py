@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any, NamedTuple, TypeAlias
@@ -13,7 +13,7 @@ from ..engine.backward import Walk
 from ..engine.dispatch import Tracer, tracing
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Options
-from ..engine.primitives import FULL
+from ..engine.primitives import EXPAND, FULL
 from ..engine.state import enable_grad, local
 from ..engine.tensor import Tensor
 from ..nn import Module
@@ -60,7 +60,9 @@ class Recorder(Tracer):
         path, line = self._locate()
         value = Value(result._data, Role.RESULT, result._node, op, operands, args, options, path, line=line)
         value.grad_enabled = local.state.grad_enabled
-        if _from_nothing(value):
+        if op is EXPAND and operands[0].role is Role.NUMBER:
+            value = Value(result._data, Role.NUMBER)
+        elif _from_nothing(value):
             masks = any("dropout" in group.title.lower() for group in path) or result.dtype.kind == "b"
             value = Value(result._data, Role.MASK if masks else Role.INPUT, path=path, line=line)
         self.made[id(value.data)] = self.trace.add(value)
@@ -153,9 +155,7 @@ def _from_nothing(value: Value) -> bool:
 
 
 @contextmanager
-def recording(
-    function: Callable[[], Tensor], model: Module | None = None, names: Mapping[str, Any] | None = None
-) -> Iterator[Recorder]:
+def recording(function: Subject, model: Module | None = None) -> Iterator[Recorder]:
     """Run `function`. At the end of the `with` block all is as it was before."""
     if not callable(function) or isinstance(function, Module):
         raise TypeError(
@@ -173,7 +173,7 @@ def recording(
         for value in trace.values:
             if value.line is not None and value.node is not None:
                 value.node.spent = False  # if the function called backward(), the trace still has the arrays
-        name_everything(trace, [names or {}, own, *callers()], model)
+        name_everything(trace, [own, *callers()], model)
         yield recorder
 
 

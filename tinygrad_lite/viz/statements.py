@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..engine.primitives import EXPAND, RESHAPE
+from ..ops.products import MATMUL
 from ..ops.shape import PERMUTE
 from .formulas import Symbol, is_bookkeeping, is_transpose, literal, written
 from .names import Names
@@ -57,8 +58,10 @@ class Statements:
         return any(call in other.path for other in (value.inputs[0], *[user for user, _ in self.users[value]]))
 
     def _ends_call(self, value: Value) -> bool:
+        """Whether this gives an op's result its final shape, as a product with a vector drops a dimension of 1."""
         call, source = _library_call(value), value.inputs[0]
-        return source.op is not None and call in source.path and call not in self.users[value][0][0].path
+        leaves_call = call in source.path and call not in self.users[value][0][0].path
+        return source.op is not None and (leaves_call or (source.op is MATMUL and value.data.ndim < source.data.ndim))
 
     def is_tail(self, value: Value) -> bool:
         """Whether this is bookkeeping on an op that is written on the same line."""

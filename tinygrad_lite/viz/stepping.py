@@ -15,6 +15,7 @@ from ..engine.graph import Array
 from ..engine.primitives import sum_to
 from ..nn import Module
 from .diagram import Diagram
+from .drawing import picture_of
 from .figures import in_a_line
 from .formulas import Symbol, derivative
 from .recorder import Subject, trace_of
@@ -186,7 +187,7 @@ class Steps(Sequence[Step]):
             return path
         if path.suffix.lower() not in (".svg", ".png", ".pdf", ".dot", ".gv"):
             raise ValueError(f"cannot tell the format of {str(path)!r}; use .html, .txt, .svg, .png, .pdf or .dot")
-        return self.diagram.picture().save(path)
+        return picture_of(self.diagram).save(path)
 
     def _repr_html_(self) -> str | None:
         from .page import frame_of

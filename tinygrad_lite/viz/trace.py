@@ -55,6 +55,10 @@ class Group:
     arguments: tuple[Any, ...] = ()  # what it was called with, if known
 
     @property
+    def caption(self) -> str:
+        return f"{self.name}: {self.title}" if self.name else self.title
+
+    @property
     def is_our_layer(self) -> bool:
         return type(self.module).__module__.startswith(LAYERS)
 

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from ...engine.graph import Array
 from .. import labels
+from ..drawing import picture_of
 from ..figures import as_grid, gradient_statistics, statistics
 from ..fold import Box
 from ..picture import RendererMissing
+from ..trace import Value
 
 if TYPE_CHECKING:
     from ..stepping import Step, Steps
@@ -25,6 +27,10 @@ def _numbers(name: str, array: Array | None, gradient: bool) -> dict[str, Any]:
     if (grid := as_grid(array)) is None:
         return entry | {"summary": gradient_statistics(array) if gradient else statistics(array)}
     return entry | {"grid": labels.coloured(grid, labels.ORANGE if gradient else labels.BLUE)}
+
+
+def _place(value: Value) -> list[str]:
+    return [f"in {group.caption}" for group in value.path if group.name][-1:]
 
 
 def _details(steps: Steps, box: Box) -> dict[str, Any]:
@@ -45,7 +51,7 @@ def _backward(steps: Steps, step: Step) -> dict[str, Any]:
         "phase": "backward",
         "context": step.forward,
         "title": step.formula,
-        "remarks": step.remarks(),
+        "remarks": step.remarks() + _place(step.ends[0]),
         "numbers": [_numbers(*row) for row in step.numbers()],
         "box": source,
         "target": target,
@@ -62,7 +68,7 @@ def _frames(steps: Steps) -> list[dict[str, Any]]:
             shown = dict.fromkeys([*statements.operands(value), value])
             numbers = [_numbers(steps.names[v], v.data, False) for v in list(shown)[-6:]]
             line, box = statements.line(value, steps.names), diagram.ids[diagram.box_of[value]]
-            frames.append({"phase": "forward", "title": line, "remarks": [], "numbers": numbers, "box": box})
+            frames.append({"phase": "forward", "title": line, "remarks": _place(value), "numbers": numbers, "box": box})
     box = diagram.ids[diagram.box_of[root]]
     seed = {"title": f"∂{steps.loss}/∂{steps.names[root]} = 1", "remarks": [steps.opening()], "numbers": []}
     frames.append(seed | {"phase": "backward", "box": box, "target": box, "completes": True})
@@ -75,7 +81,9 @@ def page_of(steps: Steps) -> str:
             f"{len(steps):,} steps are too many for a page (the limit is {MOST_STEPS:,}). "
             "Iterate over them, save them as .txt, or use viz.draw"
         )
-    svg = steps.diagram.picture().render("svg").decode()
+    picture = picture_of(steps.diagram)
+    picture.source = picture.source.replace(' ID="', ' HREF="#" ID="')  # Graphviz keeps a cell's id only on a link
+    svg = picture.render("svg").decode()
     data = {"frames": _frames(steps), "boxes": [_details(steps, box) for box in steps.diagram.boxes]}
     markup, style, script = (
         resources.files(__name__).joinpath(f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")

@@ -140,6 +140,7 @@ document.addEventListener("keydown", (event) => {
 byId("slider").max = frames.length - 1;
 byId("slider").addEventListener("input", (event) => show(Number(event.target.value)));
 
+svg.querySelectorAll("a").forEach((link) => link.replaceWith(...link.childNodes));
 svg.querySelectorAll("title").forEach((title) => title.remove()); // Graphviz's tooltips are its internal ids
 document.querySelector("main").classList.toggle("stacked", whole.width > 1.6 * whole.height || innerWidth < 700);
 fit();
