@@ -11,6 +11,7 @@ import numpy as np
 from ...engine.dtypes import DType
 from ...engine.graph import Array
 from ...engine.op import Op, Options, Shape
+from ...engine.primitives import EXPAND
 from ..simplify import compact
 
 
@@ -59,6 +60,8 @@ class Ref:
 
     def viewed(self, op: Op, options: Options) -> Ref | None:
         """After a view op, or None if it has to copy. NumPy works it out, on memory that is never touched."""
+        if op is EXPAND:
+            return self.broadcast_to(options["shape"])
         memory = np.empty(self.buffer.size, np.int8)
         result = op.forward(self.over(memory), **options)
         if result.size and not np.may_share_memory(result, memory):
