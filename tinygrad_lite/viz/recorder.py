@@ -13,7 +13,7 @@ from ..engine.backward import Walk
 from ..engine.dispatch import Tracer, tracing
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Options
-from ..engine.primitives import EXPAND, FULL
+from ..engine.primitives import DETACH, EXPAND, FULL
 from ..engine.state import enable_grad, local
 from ..engine.tensor import Tensor
 from ..nn import Module
@@ -57,6 +57,8 @@ class Recorder(Tracer):
         result = super().apply(op, inputs, options)
         args = tuple([tensor._data for tensor in inputs])
         operands = tuple([self._operand(tensor, arg) for tensor, arg in zip(inputs, args, strict=True)])
+        if op is DETACH and operands[0].node is None:  # a detached view reads its storage again, without the node
+            operands = (self.made[id(args[0])],)
         path, line = self._locate()
         value = Value(result._data, Role.RESULT, result._node, op, operands, args, options, path, line=line)
         value.grad_enabled = local.state.grad_enabled
