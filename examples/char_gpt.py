@@ -1,4 +1,4 @@
-"""Train a small GPT to write Shakespeare, one character at a time. The settings are nanoGPT's for a CPU."""
+"""Train a small GPT to write Shakespeare, one character at a time. The sizes are nanoGPT's for a CPU."""
 
 import argparse
 import math
@@ -22,7 +22,10 @@ parser.add_argument("--length", type=int, default=400, help="characters to write
 args = parser.parse_args()
 tl.manual_seed(0)
 
-text = Path(args.text or pooch.retrieve(SHAKESPEARE, SHA256)).read_text(encoding="utf-8-sig")
+try:
+    text = Path(args.text or pooch.retrieve(SHAKESPEARE, SHA256)).read_text(encoding="utf-8-sig")
+except (OSError, UnicodeDecodeError) as error:
+    parser.error(f"cannot read {args.text or SHAKESPEARE} as UTF-8 text: {error}")
 if len(text) < 10 * (CONTEXT + 1):
     parser.error(f"the text needs at least {10 * (CONTEXT + 1)} characters")
 alphabet = sorted(set(text))
@@ -54,10 +57,8 @@ class GPT(nn.Module):
         self.token, self.position = nn.Embedding(len(alphabet), WIDTH), nn.Embedding(CONTEXT, WIDTH)
         self.blocks = nn.Sequential(*[Block() for _ in range(LAYERS)])
         self.norm = nn.LayerNorm(WIDTH, bias=False)
-        for name, weight in self.named_parameters():
-            if weight.ndim == 2:  # the layers that add to x start smaller, since there are 2 * LAYERS of them
-                adds = name.endswith(("mix.weight", "down.weight"))
-                nn.init.normal_(weight, std=0.02 / math.sqrt(2 * LAYERS) if adds else 0.02)
+        nn.init.normal_(self.token.weight, std=0.02)
+        nn.init.normal_(self.position.weight, std=0.02)
 
     def forward(self, tokens):
         x = self.token(tokens) + self.position(tl.arange(tokens.shape[1]))

@@ -198,6 +198,8 @@ def test_what_cannot_be_saved_is_named_and_the_old_file_stays(path):
     (loop := []).append(loop)
     with pytest.raises(ValueError, match="contains itself"):
         tl.save(loop, path)
+    with pytest.raises(ValueError, match="put long lists in tensors"):
+        tl.save("x" * 40_000_000, path)
     with pytest.raises(FileNotFoundError, match="run.bin"):
         tl.save(1, path.parent / "nowhere" / "run.bin")
     with pytest.raises(IsADirectoryError):

@@ -87,6 +87,7 @@ def test_other_datasets_and_ways_to_batch():
     assert list(DataLoader("abc", 2, collate_fn="".join)) == ["ab", "c"]
     assert [row.shape for row in DataLoader(np.ones((2, 3)), batch_size=None)] == [(3,), (3,)]
     assert labels_of(DataLoader(numbers(2) + numbers(3), 9)) == [[0, 1, 0, 1, 2]]
+    assert labels_of(DataLoader(numbers(5), 2, sampler=np.array([4, 1], "u1"))) == [[4, 1]]
     assert labels_of(DataLoader(numbers(5), batch_sampler=[[4, 0], [1]])) == [[4, 0], [1]]
 
 

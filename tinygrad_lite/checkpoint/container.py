@@ -16,6 +16,7 @@ from .structure import Arrays, Packer, unpack
 
 FORMAT = 1
 VERSION, STRUCTURE, CHECKSUM = "tinygrad_lite.version", "tinygrad_lite.structure", "tinygrad_lite.crc32"
+MOST_STRUCTURE = 40_000_000  # a safetensors header holds 100 MB, and quoting can double the text
 DTYPES = {"BOOL": "?"} | {
     f"{kind.upper()}{bits}": f"<{kind}{bits // 8}"
     for kind in "fiu"
@@ -34,6 +35,8 @@ def to_bytes(obj: Any) -> bytes:
         structure = json.dumps(packer.describe(obj), separators=(",", ":"))
     except RecursionError:
         raise ValueError("cannot save a container that contains itself, or is nested hundreds deep") from None
+    if len(structure) > MOST_STRUCTURE:
+        raise ValueError(f"cannot save over {MOST_STRUCTURE:,} characters of plain values; put long lists in tensors")
     metadata = {VERSION: str(FORMAT), STRUCTURE: structure, CHECKSUM: _checksum(structure, packer.arrays)}
     return safetensors.numpy.save(packer.arrays, metadata)
 

@@ -114,7 +114,7 @@ def train(setup: Setup, data: Splits, variant: str = "with", seed: int = 0, comp
 
     every = math.ceil(steps / setup.measurements)
     batches = DataLoader[Any](dataset, setup.batch_size, sampler=order)
-    with tqdm(batches, f"{LABELS[variant]:15}", unit="step", disable=None) as progress:
+    with tqdm(batches, f"{LABELS[variant]:15}", unit="step", mininterval=0.5) as progress:
         for done, (images, labels) in enumerate(progress, 1):
             step(images, labels)
             if schedule is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -46,10 +47,9 @@ def _take(dataset: Any, indices: Sequence[Any]) -> Any:
     getitem = type(dataset).__getitem__
     if getitem is Subset.__getitem__:
         return _take(dataset.dataset, [dataset.indices[index] for index in indices])
-    if getitem is TensorDataset.__getitem__:
-        return list(dataset[tensor(indices)])
-    if isinstance(dataset, Tensor):
-        return dataset[tensor(indices)]
+    if getitem is TensorDataset.__getitem__ or isinstance(dataset, Tensor):
+        rows = dataset[tensor(np.fromiter(map(operator.index, indices), np.int64))]
+        return rows if isinstance(dataset, Tensor) else list(rows)
     return default_collate([dataset[index] for index in indices])
 
 
