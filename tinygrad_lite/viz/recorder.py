@@ -42,6 +42,7 @@ class Recorder(Tracer):
         self.stack: list[Call] = []
         self.position: tuple[FrameType, int] | None = None
         self.made: dict[int, Value] = {}  # every value so far, by the id of its array
+        self.detached: dict[Value, tuple[tuple[Group, ...], Line | None]] = {}
         self.reads: list[tuple[Value, str, Line | None]] = []
 
     def run(self, function: Callable[[], Tensor]) -> Tensor:
@@ -57,9 +58,13 @@ class Recorder(Tracer):
         result = super().apply(op, inputs, options)
         args = tuple([tensor._data for tensor in inputs])
         operands = tuple([self._operand(tensor, arg) for tensor, arg in zip(inputs, args, strict=True)])
-        if op is DETACH and operands[0].node is None:  # a detached view reads its storage again, without the node
-            operands = (self.made[id(args[0])],)
         path, line = self._locate()
+        if op is DETACH and operands[0].node is None:
+            # A detached view catches up with its storage. The user's own detach came earlier.
+            operands = (self.made[id(args[0])],)
+            path, line = self.detached.get(operands[0], (path, line))
+        elif op is DETACH:
+            self.detached[operands[0]] = path, line
         value = Value(result._data, Role.RESULT, result._node, op, operands, args, options, path, line=line)
         value.grad_enabled = local.state.grad_enabled
         if op is EXPAND and operands[0].role is Role.NUMBER:
