@@ -241,6 +241,7 @@ __version__ = "0.1.0"
 half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
 clip, concat, concatenate = clamp, cat, cat
 multiply, divide, subtract, swapaxes = mul, div, sub, transpose
+negative, absolute, arcsin, arccos, arctan, arctan2 = neg, abs, asin, acos, atan, atan2
 # Memory formats are accepted and make no difference.
 contiguous_format, preserve_format, channels_last = "contiguous_format", "preserve_format", "channels_last"
 Size: Any = tuple  # a shape is a plain tuple
@@ -250,11 +251,11 @@ ByteTensor, BoolTensor = _tensor_class("ByteTensor", uint8), _tensor_class("Bool
 
 # These load on first use, which keeps `import tinygrad_lite` quick.
 if TYPE_CHECKING:
-    from . import debug, nn, optim, utils, viz
+    from . import debug, distributed, nn, onnx, optim, utils, viz
     from .checkpoint import load, save
     from .compiler import compile
 else:
-    _MODULES = ("debug", "nn", "optim", "utils", "viz")
+    _MODULES = ("debug", "distributed", "nn", "onnx", "optim", "utils", "viz")
     _FUNCTIONS = {"compile": "compiler", "load": "checkpoint", "save": "checkpoint"}
 
     def __getattr__(name: str) -> Any:

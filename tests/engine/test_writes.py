@@ -284,3 +284,20 @@ def test_the_backward_of_reading_row_by_row_copies_only_a_few_times(read):
     with spikes:
         loss.backward()
     assert spikes.count <= 2 and (x.grad == 0.5).all()
+
+
+def test_views_follow_requires_grad_and_keep_retain_grad():
+    x = tl.ones(2)
+    first = x[0]
+    x.requires_grad_()
+    part = (x * first)[1]
+    part.retain_grad()
+    part += 2
+    (part * part).backward()
+    assert (part.grad.item(), x.grad.tolist()) == (6, [6, 6])
+
+
+def test_what_is_overwritten_gets_a_gradient_of_zero():
+    x = leaf([0, 1])
+    x.log().zero_().sum().backward()
+    assert x.grad.tolist() == [0, 0]

@@ -60,6 +60,12 @@ def test_numbers_that_do_not_fit_an_integer_dtype():
     assert ((pixels + 1).tolist(), pixels.sum().item(), (pixels / 255).dtype) == ([2, 0], 256, tl.float32)
 
 
+def test_a_list_is_float64_only_if_it_holds_float64_data():
+    narrow = [0.5], [[1, 0.5]], [np.float32(1), 0.5], [tl.tensor(1), tl.tensor(0.5)], []
+    wide = np.ones(1), [np.ones(1)], [tl.tensor(0.5), tl.tensor(0.5).double()]
+    assert [tl.tensor(data).dtype for data in (*narrow, *wide)] == 5 * [tl.float32] + 3 * [tl.float64]
+
+
 def test_the_default_dtype():
     tl.set_default_dtype(tl.float64)
     assert {x.dtype for x in (tl.tensor(1.0), tl.zeros(1), tl.rand(1), tl.arange(2) / 2)} == {tl.get_default_dtype()}

@@ -19,6 +19,13 @@ def test_row(name, data):
 
 
 @pytest.mark.parametrize("name", rows())
+@settings(max_examples=20 if sweeping() else 3)
+@given(data=st.data())
+def test_row_on_large_inputs(name, data):
+    checks.at_full_size(data.draw(cases(name, large=True)))
+
+
+@pytest.mark.parametrize("name", rows())
 @settings(max_examples=20 if sweeping() else 2)
 @given(data=st.data())
 def test_row_replayed(name, data):

@@ -75,52 +75,28 @@ def test_every_pair_of_dtypes(name):
 
 
 SHAPES = [(), (0,), (1,), (3,), (0, 2), (2, 0), (2, 3)]
-WITH_A_DIM = [
-    "sum",
-    "mean",
-    "prod",
-    "var",
-    "std",
-    "amax",
-    "amin",
-    "max",
-    "min",
-    "argmax",
-    "argmin",
-    "all",
-    "any",
-    "logsumexp",
-    "softmax",
-    "log_softmax",
-    "cumsum",
-    "cumprod",
-    "sort",
-    "argsort",
-    "squeeze",
-    "unsqueeze",
-    "unbind",
-    "flatten",
-    "size",
-    "count_nonzero",
-]
+WITH_A_DIM = (
+    *("sum", "mean", "prod", "var", "std", "amax", "amin", "max", "min", "argmax", "argmin", "all", "any", "size"),
+    *("logsumexp", "softmax", "log_softmax", "cumsum", "cumprod", "sort", "argsort", "squeeze", "unsqueeze"),
+    *("unbind", "flatten", "count_nonzero"),
+)
 CALLS = (
     [f"x.{name}({dim})" for name in WITH_A_DIM for dim in (0, -1, 1, 2, -3)]
     + """
 x.sum() | x.mean() | x.prod() | x.var() | x.max() | x.argmax() | x.norm() | x.norm(1) | x.all() | x.any() | x.nonzero()
-x.view(-1) | x.view(-1, 2) | x.view(-1, -1) | x.reshape(0, -1) | x.reshape(()) | x.t() | x.mT | x.permute(1, 0)
+x.view(-1) | x.view(-1, 2) | x.view(-1, -1) | x.reshape(0, -1) | x.reshape(()) | x.t() | x.permute(1, 0)
 x.expand(2, 3) | x.expand(-1) | x.expand(2, -1, -1) | x.repeat(2) | x.repeat(2, 0) | x.repeat_interleave(2)
 x.flip(0) | x.roll(1) | x.roll(1, 0) | x.split(2) | x.split(0) | x.split([1, 2]) | x.chunk(2) | x.chunk(5, -1)
 x.topk(0) | x.topk(1) | x.topk(4) | x.tril() | x.diag() | x.diagonal() | x.trace() | x.narrow(0, 1, 2) | x.item()
 x @ x | x @ x.t() | x.dot(x) | x.outer(x) | x.mm(x.t()) | len(x) | bool(x) | x.tolist() | x.transpose(0, 1)
 m.cat([x, x]) | m.cat([x, x], 1) | m.stack([x, x], -1) | m.stack([x, x], 3) | m.cat([x, m.ones(2, 3)])
-x[0] | x[-3] | x[3] | x[1:] | x[5:] | x[None] | x[...] | x[()] | x[:, 0] | x[0, 0, 0] | x[[]] | x[[0, 0]] | x[[5]]
+x[0] | x[-3] | x[3] | x[1:] | x[5:] | x[None] | x[...] | x[()] | x[:, 0] | x[0, 0, 0] | x[[]] | x[[0, 0]]
+x.flatten()[[7]]
 x[True] | x[False] | x[x > 0] | x[m.tensor(0)] | x[m.tensor([True, False])] | x[..., [0]] | x[[0], [1]] | x[0, [1]]
 x[1.0] | x[::2] | x[::0] | x[None, [0], None] | x.gather(0, (x * 0).long()) | x.index_select(0, m.tensor([0]))
 x.masked_fill(x > 0, 2) | x.clamp(1, 0) | x.clamp() | x.clone().add_(m.ones(2, 3)) | x.clone().copy_(m.ones(3))
 """.replace("\n", "|").split("|")
 )
-# Calls that PyTorch refuses for some shapes, and that have one clear meaning.
-WE_ALLOW = {"x.mT", "x.all", "x.any", "x.outer(x)"}
 
 
 @pytest.mark.parametrize("call", [call.strip() for call in CALLS if call.strip()])

@@ -75,7 +75,7 @@ def inner(left, right):
     return sum(np.sum(a * b.numpy(force=True)) for a, b in zip(left, right, strict=True))
 
 
-def values_and_dtypes(case):
+def values_and_dtypes(case, float32_values=True):
     """The reference's values in float64 and float32; gradients in their tensor's dtype; inputs unchanged."""
     with np.errstate(all="ignore"):
         expected = [np.asarray(out) for out in listed(case.reference(*[x.copy() for x in case.inputs]))]
@@ -85,7 +85,8 @@ def values_and_dtypes(case):
         outputs = run(case, inputs)
         floats = case.dtype or (dtype if any(map(is_float, inputs)) else tl.float32)
         assert [out.dtype for out in outputs] == [floats if is_float(out) else out.dtype for out in expected]
-        all_close(outputs, expected, max(tolerance, 10 * float(np.finfo(floats).eps)))
+        if dtype == tl.float64 or float32_values:
+            all_close(outputs, expected, max(tolerance, 10 * float(np.finfo(floats).eps)))
         leaves = [x for x in inputs if x.requires_grad]
         grads = gradients(outputs, leaves, tensors(noise(outputs, 0)))
         assert [(g.dtype, g.shape) for g in grads] == [(x.dtype, x.shape) for x in leaves]
@@ -223,3 +224,9 @@ def ops_used(case):
         if case.order == 1:  # forward mode
             gradients(outputs, weights, outputs)
     return census.seen
+
+
+def at_full_size(case):
+    """Among thousands of numbers some nearly tie, so this leaves out differences, and float32's values."""
+    values_and_dtypes(case, float32_values=False)
+    forward_mode(case)

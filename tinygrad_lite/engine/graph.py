@@ -122,6 +122,12 @@ def leaf_node(tensor: Tensor) -> Node:
     return node
 
 
+def move_grad_request(old: Node | None, new: Node | None) -> None:
+    """After `retain_grad()` and a write, `.grad` belongs to the tensor's newest value."""
+    if old is not None and new is not None and old.notes is not None and old.op is not LEAF:
+        new.annotate().owner, old.notes.owner = old.notes.owner, None
+
+
 def ancestors(*roots: Node) -> list[Node]:
     """The roots and every node that they depend on, oldest first."""
     seen = set(roots)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from .dtypes import DType, as_dtype, get_default_dtype
+from .dtypes import DType, as_dtype, float64, get_default_dtype
 from .errors import DTypeError, ShapeError
 from .graph import LEAF, Array, Node, leaf_node
 from .op import Operand, Shape
@@ -77,6 +77,8 @@ class Tensor(Methods):
         if requires_grad and self._leaf is None:
             self._leaf = leaf_node(self)
         self._node = self._leaf if requires_grad else None
+        if self._storage is not None:  # its views join or leave the graph with it
+            self._storage.version += 1
         return self
 
     @property
@@ -94,6 +96,10 @@ class Tensor(Methods):
                 f"a tensor of shape {self.shape} and dtype {self.dtype}"
             )
         self._grad = grad
+
+    @grad.deleter
+    def grad(self) -> None:
+        self._grad = None
 
     def retain_grad(self) -> None:
         """Fill `.grad` in `backward()`, although this tensor is not a leaf."""
@@ -134,11 +140,7 @@ def copy_in(data: Any, dtype: DType | None = None) -> Array:
     """A private copy of a user's numbers. Python floats get the default dtype; NumPy's keep their own."""
     array = np.asarray(data)
     if dtype is None:
-        first = data
-        while isinstance(first, list | tuple) and first:
-            first = first[0]
-        from_python = array.dtype.kind == "f" and not hasattr(first, "dtype")
-        dtype = get_default_dtype() if from_python else array.dtype
+        dtype = get_default_dtype() if array.dtype == float64 and not _chose_float64(data) else array.dtype
     if array.dtype.kind not in "biuf":
         raise DTypeError(f"a tensor holds real numbers, and this {type(data).__name__} holds {array.dtype}")
     dtype = as_dtype(dtype)
@@ -147,6 +149,13 @@ def copy_in(data: Any, dtype: DType | None = None) -> Array:
         if not limits.min <= array.min() <= array.max() <= limits.max:
             raise DTypeError(f"numbers from {array.min()} to {array.max()} do not fit in {dtype}")
     return local.state.quietly(array.astype, dtype, order="C")
+
+
+def _chose_float64(data: Any) -> bool:
+    """Whether the data are float64 by choice, and not just because Python's floats are."""
+    if isinstance(data, list | tuple):  # a list that starts with a plain number is taken to hold only those
+        return bool(data) and type(data[0]) not in (int, float) and any(map(_chose_float64, data))
+    return hasattr(data, "dtype") and np.asarray(data).dtype == float64
 
 
 class RemovableHandle:

@@ -14,7 +14,7 @@ import numpy as np
 
 from .dispatch import apply
 from .dtypes import DType
-from .graph import Array, Node
+from .graph import Array, Node, move_grad_request
 from .op import Op, Options, Shape
 from .primitives import DETACH, RESHAPE, Steps, follow
 from .state import enable_grad, local, no_grad
@@ -122,6 +122,7 @@ class View(Tensor):
                 with enable_grad():
                     result = apply(path.op, bare(source), **path.options)
                 if source._node is not (node and node.parents[0]):
+                    move_grad_request(node, result._node)
                     node = result._node
             view._hold(result._data, node)
 

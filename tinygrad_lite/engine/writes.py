@@ -16,7 +16,7 @@ import numpy as np
 
 from .dispatch import apply, failure, record
 from .errors import ShapeError
-from .graph import LEAF, SMALL, Array, Node
+from .graph import LEAF, SMALL, Array, Node, move_grad_request
 from .op import Op
 from .primitives import ASSIGN, CLONE, EXPAND, Steps
 from .state import local, no_grad
@@ -44,17 +44,11 @@ def store(tensor: Tensor, data: Array, node: Node | None) -> None:
     """Give a tensor that is not a view new contents, and tell its views."""
     tensor._data = data
     if node is not tensor._node:
-        _move_grad_request(tensor._node, node)
+        move_grad_request(tensor._node, node)
         tensor._node = node
     if tensor._storage is not None:
         tensor._storage.data = data
         tensor._storage.version += 1
-
-
-def _move_grad_request(old: Node | None, new: Node | None) -> None:
-    """After `retain_grad()`, `.grad` belongs to the tensor's newest value."""
-    if old is not None and new is not None and old.notes is not None and old.op is not LEAF:
-        new.annotate().owner, old.notes.owner = old.notes.owner, None
 
 
 def update(tensor: Tensor, op: Op, *inputs: Tensor, **options: Any) -> None:

@@ -38,10 +38,7 @@ def einsum(equation: str, *operands: Any) -> Tensor:
     terms = [_without_repeats(term) for term in zip(tensors, labels, strict=True)]
     while len(terms) > 1:
         terms = _contract_cheapest_pair(terms, wanted)
-    tensor, found = terms[0]
-    if len(tensors) == 1 and len(found) > len(wanted):  # a plain sum, in which integers widen
-        tensor = accumulator(tensor, None)
-    tensor, found = _summed((tensor, found), set(wanted))
+    tensor, found = _summed(terms[0], set(wanted))
     return apply(PERMUTE, tensor, order=tuple(map(found.index, wanted)))
 
 
@@ -71,7 +68,7 @@ def _summed(term: Term, needed: set[str]) -> Term:
     tensor, labels = term
     dims = tuple([dim for dim, label in enumerate(labels, -len(labels)) if label not in needed])
     kept = [label for label in labels if label in needed]
-    return (apply(SUM, tensor, dims=dims, keepdim=False) if dims else tensor), kept
+    return (apply(SUM, accumulator(tensor, None), dims=dims, keepdim=False) if dims else tensor), kept
 
 
 def _contract_cheapest_pair(terms: list[Term], wanted: list[str]) -> list[Term]:

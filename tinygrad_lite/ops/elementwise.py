@@ -66,7 +66,7 @@ WHERE = elementwise(
 
 def _as_row(bound: Array, x: Array) -> Array:
     """NumPy compares with a row of equal numbers several times as fast as with a single one."""
-    return np.full(x.shape[-1], bound) if x.size > 1024 and np.ndim(bound) == 0 else bound
+    return np.full(x.shape[-1], bound, x.dtype) if x.size > 1024 and np.ndim(bound) == 0 else bound
 
 
 def _relu(x: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.dispatch import TensorLike, apply, binary, promote_and_apply, unary
+from ..engine.dispatch import TensorLike, apply, as_operand, binary, promote_and_apply, result_dtype, unary
 from ..engine.graph import Array
 from ..engine.op import Op, Rule, Value
 from ..engine.primitives import KEEP, zeros
@@ -140,7 +140,7 @@ def pow(input: TensorLike, exponent: TensorLike) -> Tensor:
     """`input ** exponent`."""
     if type(exponent) in (int, float) and isinstance(input, Tensor) and input.dtype.kind == "f":
         return apply(POWER, input, exponent=exponent)
-    return promote_and_apply(POW, (input, exponent))
+    return as_operand(promote_and_apply(POW, (input, exponent)), result_dtype("pow", (input, exponent)))
 
 
 def rsqrt(input: Tensor) -> Tensor:

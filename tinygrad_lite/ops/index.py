@@ -302,9 +302,8 @@ def repeat_interleave(
     count, before, after = as_int(repeats), shape[: axis + 1], shape[axis + 1 :]
     spaced = _shaped(input, (*before, 1, *after))
     # NumPy copies a few long columns much faster than many short rows.
-    copies = (
-        cat([spaced] * count, axis + 1) if 0 < count <= 4 else apply(EXPAND, spaced, shape=(*before, count, *after))
-    )
+    few = 0 < count <= 4
+    copies = cat([spaced] * count, axis + 1) if few else apply(EXPAND, spaced, shape=(*before, count, *after))
     return apply(RESHAPE, copies, shape=(*shape[:axis], shape[axis] * count, *after))
 
 

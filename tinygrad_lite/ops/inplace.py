@@ -19,7 +19,7 @@ from ..engine.views import View, path_of
 from ..engine.writes import check_write, store, write
 from . import random
 from .index import ADD_AT, PUT, scaled, scatter_op, scatter_operands, slice_indices
-from .subscript import fitted
+from .subscript import fitted, whole
 
 
 def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -46,7 +46,7 @@ def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 def copy_(self: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
     """Take the values of `src`, broadcast and converted to fit."""
-    write(self, fitted(as_operand(src, self.dtype), self.shape))
+    write(self, fitted(as_operand(src, self.dtype), self.shape), whole(self))
     return self
 
 

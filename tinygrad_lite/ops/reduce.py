@@ -223,18 +223,18 @@ def _chosen(find: Callable[..., Tensor], input: Tensor, dim: Any, keepdim: bool)
 
 
 @numpy_names
-def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The largest element; or `(values, indices)` along `dim`; or, given a second tensor, `maximum`."""
-    if isinstance(dim, Tensor):
-        return maximum(input, dim)
+    if isinstance(second := dim if other is None else other, Tensor):
+        return maximum(input, second)
     return amax(input, (), keepdim) if dim is None else _chosen(argmax, input, dim, keepdim)
 
 
 @numpy_names
-def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The smallest element; or `(values, indices)` along `dim`; or, given a second tensor, `minimum`."""
-    if isinstance(dim, Tensor):
-        return minimum(input, dim)
+    if isinstance(second := dim if other is None else other, Tensor):
+        return minimum(input, second)
     return amin(input, (), keepdim) if dim is None else _chosen(argmin, input, dim, keepdim)
 
 

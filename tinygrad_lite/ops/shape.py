@@ -125,9 +125,9 @@ def reshape(input: Tensor, *sizes: Size, shape: Sequence[int] | None = None) -> 
     return views.view(RESHAPE, input, shape=found)
 
 
-def view(input: Tensor, *shape: Size) -> Tensor:
+def view(input: Tensor, *shape: Size, size: Sequence[int] | None = None) -> Tensor:
     """Like `reshape`. Where PyTorch asks for `.contiguous()` first, this gives a copy that refuses writes."""
-    result = reshape(input, *shape)
+    result = reshape(input, *shape, shape=size)
     if not isinstance(result, views.View):
         result._locked = "this .view() had to copy, so a write would be lost; use .contiguous().view(...)"
     return result
@@ -214,9 +214,9 @@ def movedim(input: Tensor, source: Size, destination: Size) -> Tensor:
     return permute(input, order[: input.ndim])
 
 
-def expand(input: Tensor, *sizes: Size) -> Tensor:
+def expand(input: Tensor, *sizes: Size, size: Sequence[int] | None = None) -> Tensor:
     """Broadcast to a larger shape, without copying. A size of -1 keeps that dimension as it is."""
-    wanted = ints_of(sizes)
+    wanted = ints_of(sizes if size is None else size)
     added = len(wanted) - input.ndim
     fits = added >= 0 and min(wanted[:added], default=0) >= 0
     pairs = list(zip(input.shape, wanted[added:], strict=False))
@@ -277,7 +277,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     first = next((part for part in parts if part.shape != (0,)), parts[0])
     if first.ndim == 0:
         raise ShapeError("cat cannot join 0-d tensors; use stack")
-    axis = axis_of("cat", dim, first.ndim)
+    axis = 0 if first.shape == (0,) else axis_of("cat", dim, first.ndim)
     before, after = first.shape[:axis], first.shape[axis + 1 :]
     # As in PyTorch, `tensor([])` joins anything.
     parts = [reshape(part, (*before, 0, *after)) if part.shape == (0,) else part for part in parts]

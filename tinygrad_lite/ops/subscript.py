@@ -156,7 +156,7 @@ def setitem(input: Tensor, key: Any, value: Any) -> None:
     except IndexError as error:
         raise OutOfRangeError(f"assignment to a tensor of shape {input.shape}: {error}") from None
     if not parsed.indices:
-        write(input, fitted(value, part), parsed.steps())
+        write(input, fitted(value, part), parsed.steps() or whole(input))
         return
     picked = (*broadcast_shapes(*[index.shape for index in parsed.indices]), *part[len(parsed.indices) :])
     order = parsed.final_order()
@@ -165,6 +165,11 @@ def setitem(input: Tensor, key: Any, value: Any) -> None:
         value = apply(RESHAPE, value, shape=(1,) * (len(order) - value.ndim) + value.shape)
         value = apply(PERMUTE, value, order=tuple(np.argsort(order).tolist()))
     write(input, value, parsed.steps(), PUT, tuple(parsed.indices))
+
+
+def whole(input: Tensor) -> Steps:
+    """The steps for overwriting everything. In a graph, what is overwritten stays there, with a gradient of 0."""
+    return ((SLICE, {"key": (...,)}),) if input.requires_grad and local.state.grad_enabled else ()
 
 
 def fitted(value: Tensor, shape: Shape) -> Tensor:
