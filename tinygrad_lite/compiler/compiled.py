@@ -22,7 +22,6 @@ from .capture.outputs import Outputs
 from .capture.replay import ReplayWriter, Variant
 from .capture.script import Miss
 from .capture.survey import Survey
-from .capture.watch import Names, Watch
 from .modules import twin_of
 from .program import Instruction, Program
 
@@ -87,20 +86,20 @@ class Compiled:
     def _record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Run the function for real, so that its effects happen once, and keep the recording if it can be trusted."""
         self._history.loosen_what_changed()
-        inputs, watch, mode = Inputs(self.__wrapped__, self._history), Watch(), thread_mode()
+        inputs, mode = Inputs(self.__wrapped__, self._history), thread_mode()
         with inputs.afterwards:
             args, kwargs = inputs.enter_all(args, kwargs)
             with inputs.active():
-                with watch.active():
+                with inputs.watch.active():
                     result = self.__wrapped__(*args, **kwargs)
                 outputs = Outputs(inputs, result)
-        if problem := self._judge(outputs, watch.names, mode):
+        if problem := self._judge(outputs, mode):
             self._cannot_replay(problem)
         return tree_map(plain, result) if has_lives(result) else result
 
-    def _judge(self, outputs: Outputs, names: Names, mode: tuple[Any, ...]) -> str | None:
+    def _judge(self, outputs: Outputs, mode: tuple[Any, ...]) -> str | None:
         """Keep the recording, or learn from it for the next one, or return why the function cannot be replayed."""
-        inputs, history = outputs.inputs, self._history
+        inputs, history, names = outputs.inputs, self._history, outputs.inputs.watch.names
         after = Survey(self.__wrapped__, names, history.loose)
         for root, label in inputs.roots:
             after.explore(root, label)

@@ -72,18 +72,14 @@ class Call:
 
     def __call__(self, *arrays: Array) -> Array:
         sealed, self.sealed = self.sealed, None
-        outer, watcher = local.state, sys.gettrace()
+        outer = local.state
         local.state = State()  # ops cannot start inside another op on one state
         local.state.grad_enabled, local.state.scope = False, outer.scope
         try:
-            if sealed:
-                sys.settrace(None)  # this code runs on every replay, so it needs no guards
             with tracing(sealed):
                 ctx, results = self.function(*[x if x.dtype.hasobject else wrap(np.array(x)) for x in arrays])
         finally:
             local.state = outer
-            if sealed:
-                sys.settrace(watcher)
         if sealed:
             self.expected = _describe(results)
         elif _describe(results) != self.expected:

@@ -30,6 +30,7 @@ from .live import NUMBERS, Live, Lives, following_math, has_lives, pinned, plain
 from .places import CLASS_ATTRIBUTE, GRADIENT, Outline, Place, items_of
 from .script import Script
 from .survey import Survey, has_lasting_graph
+from .watch import Watch
 
 
 @dataclass(eq=False)
@@ -60,7 +61,7 @@ class Slot:
 class Inputs(Recorder):
     def __init__(self, function: Callable[..., Any], history: History) -> None:
         super().__init__()
-        self.history, self.script = history, Script()
+        self.history, self.script, self.watch = history, Script(), Watch()
         self.survey = Survey(function, history.names, history.loose)
         self.lives = Lives(self.script, self)
         self.entries: dict[int, Entry] = {}
@@ -235,7 +236,11 @@ class Inputs(Recorder):
 
     def apply(self, op: Op, inputs: Sequence[Tensor], options: Options) -> Tensor:
         pin = options and self.lives.made and has_lives(options)
-        return super().apply(op, inputs, tree_map(pinned, options) if pin else options)
+        self.watch.muted = True  # whatever Python an op runs, a replay runs too
+        try:
+            return super().apply(op, inputs, tree_map(pinned, options) if pin else options)
+        finally:
+            self.watch.muted = False
 
     def import_data(self, data: Any, dtype: DType | None) -> Tensor:
         return data.as_tensor(dtype) if type(data) is Live else super().import_data(tree_map(pinned, data), dtype)

@@ -81,7 +81,7 @@ class Watch:
     def __init__(self) -> None:
         self.names = Names()
         self.seen: set[tuple[int, int, int]] = set()
-        self.importing = False
+        self.muted = False  # inside an op or an import
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -97,10 +97,10 @@ class Watch:
 
     def on_call(self, frame: FrameType, event: str, arg: Any) -> Callable[..., Any] | None:
         module = str(frame.f_globals.get("__name__"))
-        if self.importing:
+        if self.muted:
             return None
         if module.startswith(("importlib", "_frozen_importlib")):  # an import happens once, and is not part of a step
-            self.importing = True
+            self.muted = True
             return self.on_import
         source, caller = origin(module), frame.f_back
         if module.partition(".")[0] in sys.stdlib_module_names and not (caller and caller.f_trace == self.on_user_line):
@@ -113,7 +113,7 @@ class Watch:
         )
 
     def on_import(self, frame: FrameType, event: str, arg: Any) -> Callable[..., Any]:
-        self.importing = event != "return"
+        self.muted = event != "return"
         return self.on_import
 
     def new_names(self, frame: FrameType) -> list[tuple[str, str]]:
