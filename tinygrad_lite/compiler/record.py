@@ -29,8 +29,8 @@ class Recorder(Tracer):
         self.problem = self.problem or problem
         self.hazard = self.hazard or (problem if for_good else None)
 
-    def add_input(self, array: Array) -> Instruction:
-        value = self.values[array] = Instruction(INPUT, (), {}, array.shape, array.dtype)
+    def add_input(self, array: Array, name: str | None = None) -> Instruction:
+        value = self.values[array] = Instruction(INPUT, (), {"name": name} if name else {}, array.shape, array.dtype)
         self.program.inputs.append(value)
         return value
 

@@ -178,7 +178,7 @@ class Inputs(Recorder):
         return type(container)(*items) if hasattr(container, "_fields") else tuple(items)
 
     def add_tensor(self, tensor: Tensor, name: str, label: str, fixed: bool) -> Entry:
-        value = self.add_input(self.own_array(tensor))
+        value = self.add_input(self.own_array(tensor), label)
         # With a storage we can tell a write from `.data = ...`, which leaves the old one to the views.
         self.afterwards.callback(_drop_unused_storage, tensor, [storage_of(tensor)])
         entry = self.entries[id(tensor)] = Entry(

@@ -101,7 +101,7 @@ class Lives:
         if (live._name, dtype) not in self.arrays:
             array = self.arrays[live._name, dtype] = np.array(copy_in(live._value, dtype))
             source = f"local.state.quietly(array, {live._name}, {self.script.name(array.dtype)}, order='C')"
-            self.sources[self.recorder.add_input(array)] = self.script.read(source)
+            self.sources[self.recorder.add_input(array, live._label)] = self.script.read(source)
         return wrap(self.arrays[live._name, dtype])
 
     def first_change(self) -> str | None:

@@ -84,7 +84,8 @@ class Survey:
         self.tensors: list[tuple[Tensor, str]] = []
         self.hazard = next((f"it calls {module}" for module in names.tools), None)
         self.seen: dict[int, Any] = {}
-        self.waiting: list[tuple[Any, str]] = [(default_generator.counter, "the random generator")]
+        # First come, first served, so that each thing is labelled by its shortest path.
+        self.waiting = collections.deque[tuple[Any, str]]([(default_generator.counter, "the random generator")])
         for (_, name), namespace in names.globals.items():
             if name in namespace:
                 self.read(Place(namespace, name, name))
@@ -107,7 +108,7 @@ class Survey:
     def explore(self, value: Any, label: str) -> None:
         self.waiting.append((value, label))
         while self.waiting and len(self.places) <= MOST_PLACES:
-            value, label = self.waiting.pop()
+            value, label = self.waiting.popleft()
             if id(value) not in self.seen and not isinstance(value, VALUES + INERT) and type(value) is not object:
                 self.seen[id(value)] = value
                 self.visit(value, label)
