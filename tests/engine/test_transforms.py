@@ -118,6 +118,7 @@ def test_per_sample_gradients_of_a_model():
         (lambda x: vmap(lambda r: r if r.sum() > 0 else -r)(x), "branch"),
         (lambda x: vmap(lambda r: r[r > 0])(x), "shape of nonzero"),
         (lambda x: vmap(lambda r: x[0].add_(r))(x), "cannot write a value for each example"),
+        (lambda x: vmap(lambda r: (r * 2).data.add_(1))(x.requires_grad_()), "cut the batch from its graph"),
         (lambda x: vmap(tl.add)(x, x.T), r"one batch size.*\[2, 3\]"),
         (lambda x: vmap(tl.add)(x, 2), "None in in_dims"),
         (lambda x: grad(tl.sin)(x), r"one number, not shape \(2, 3\)"),

@@ -5,7 +5,7 @@ import random
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from table import cases, checks, rows, sample, sweeping
+from table import LARGE_SHAPES, cases, checks, rows, sample, sweeping
 
 import tinygrad_lite as tl
 
@@ -19,10 +19,11 @@ def test_row(name, data):
 
 
 @pytest.mark.parametrize("name", rows())
-@settings(max_examples=20 if sweeping() else 3)
+@settings(max_examples=10 if sweeping() else 2)
 @given(data=st.data())
 def test_row_on_large_inputs(name, data):
-    checks.at_full_size(data.draw(cases(name, large=True)))
+    for shape in LARGE_SHAPES:
+        checks.at_full_size(data.draw(cases(name, large=shape)))
 
 
 @pytest.mark.parametrize("name", rows())

@@ -31,7 +31,7 @@ from tinygrad_lite.engine.op import Op
 TESTS = Path(__file__).parent.parent
 
 # Some ops take another path from 64, 1,024 or 4,096 elements on, or for long or short rows.
-LARGE_SHAPES = {1: [(4200,)], 2: [(15, 300), (1500, 3)], 3: [(17, 16, 16), (40, 40, 3)]}
+LARGE_SHAPES = [(4200,), (3, 1500), (1500, 3), (17, 16, 16)]
 
 
 class Case:
@@ -55,7 +55,7 @@ class Draws:
     """What a row draws from. Hypothesis picks (and shrinks) shapes and options. Values come from a seeded
     generator, so that they avoid ties and kinks, where differences say nothing about derivatives."""
 
-    def __init__(self, draw, large=False):
+    def __init__(self, draw, large=None):
         self.draw, self.large = draw, large
         self.rng = np.random.default_rng(self.integer(0, 2**16))
 
@@ -70,9 +70,10 @@ class Draws:
         return self.choice(False, True)
 
     def shape(self, min_dims=0, max_dims=3, min_side=1, max_side=4):
-        if self.large and max_side >= 4 and (ndim := self.integer(min(max(min_dims, 1), max_dims), max_dims)):
-            self.large = False  # one large shape in a case is enough
-            return self.choice(*LARGE_SHAPES.get(ndim, [(4,) * ndim]))
+        """A small shape, or in the test of large inputs a large one, unless `max_side` is below 4."""
+        if self.large and max_side >= 4 and min_dims <= len(self.large) <= max_dims:
+            shape, self.large = self.large, None  # one large shape in a case is enough
+            return shape
         # The simplest example has sides of 2, not 1, so that even it tells a sum from a copy.
         sides = sorted(range(min_side, max_side + 1), key=lambda side: side < 2)
         return tuple(self.choice(*sides) for _ in range(self.integer(min_dims, max_dims)))
@@ -124,7 +125,7 @@ def rows():
 
 
 @st.composite
-def cases(draw, name, large=False):
+def cases(draw, name, large=None):
     return rows()[name](Draws(draw, large))
 
 

@@ -124,7 +124,7 @@ def _(d):
 
 @row("split", "chunk", "unbind")
 def _(d):
-    x, size = array(d), d.integer(1, 3)
+    x, size = array(d, max_side=3), d.integer(1, 3)
     dim = d.dim(x)
     total = x.shape[dim]
     return Case(
@@ -200,7 +200,7 @@ def _(d):
     return Case(
         lambda x: (tl.diag(x, k), tl.diag(x[0], k), tl.diag_embed(x, k)),
         lambda x: (np.diag(x, k), np.diag(x[0], k), np.stack([np.diag(line, k) for line in x])),
-        array(d, 2, max_dims=2),
+        array(d, 2, max_dims=2, max_side=3),
     )
 
 

@@ -17,7 +17,7 @@ from ..engine.graph import Array
 from ..engine.identity import ArrayMap
 from ..engine.op import Kind, Op, Options
 from ..engine.primitives import DETACH, EXPAND, SUM, with_rank
-from ..engine.state import enable_grad
+from ..engine.state import enable_grad, is_grad_enabled
 from ..engine.tensor import Tensor
 from ..engine.writes import write
 from ..ops.index import positions
@@ -94,7 +94,13 @@ class Batching(Tracer):
 
     def write(self, target: Tensor, inputs: Sequence[Tensor]) -> None:
         whole = target._data if target._storage is None else target._storage.data
-        shared = self.batches.get(whole) is None and not self.made_here.get(whole)
+        batch = self.batches.get(whole)
+        if batch is not None and batch.requires_grad and not (is_grad_enabled() and target.requires_grad):
+            raise RuntimeError(
+                "vmap: a write under no_grad or through .data would cut the batch from its graph; "
+                "write x = x + (new - x).detach()"
+            )
+        shared = batch is None and not self.made_here.get(whole)
         if shared and any(self.batches.get(tensor._data) is not None for tensor in inputs):
             raise RuntimeError(
                 "vmap: cannot write a value for each example into one tensor from outside (as batch norm in "
