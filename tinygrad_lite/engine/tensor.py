@@ -39,18 +39,22 @@ class Tensor(Methods):
 
     @property
     def shape(self) -> Shape:
+        """The size of each dimension, as a tuple."""
         return self._data.shape  # type: ignore[no-any-return]
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions."""
         return self._data.ndim  # type: ignore[no-any-return]
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements, as a NumPy dtype."""
         return self._data.dtype  # type: ignore[no-any-return]
 
     @property
     def is_leaf(self) -> bool:
+        """Whether no recorded op made this tensor. Gradients collect in the leaves."""
         return self._node is None or self._node.op is LEAF
 
     @property
@@ -60,6 +64,7 @@ class Tensor(Methods):
 
     @property
     def requires_grad(self) -> bool:
+        """Whether ops on this tensor are recorded, so that a gradient can reach it."""
         return self._node is not None
 
     @requires_grad.setter

@@ -70,8 +70,9 @@ def _as_row(bound: Array, x: Array) -> Array:
 
 
 def _relu(x: Array) -> Array:
-    zero = x.dtype.type(0)
-    return np.maximum(x, _as_row(zero, x)) if x.ndim else zero if x <= 0 else x
+    if x.ndim:
+        return np.maximum(x, _as_row(x.dtype.type(0), x))
+    return x.dtype.type(0) if x <= 0 else x
 
 
 RELU = elementwise("relu", _relu, lambda g, out, x: KEEP(g, out != 0), scalar="zero if {0} <= zero else {0}")
