@@ -1,0 +1,17 @@
+"""Export to ONNX. It needs the `onnx` extra.
+
+1. `recording.py`   runs the model and writes down its ops, after `rewrites.py` has replaced those that ONNX lacks
+2. `graph.py`       turns each op into ONNX nodes, for one batch size
+3. `batch.py`       compares the graphs of several batch sizes, and makes one that serves them all
+4. `file.py`        names the inputs and outputs, and writes the file
+"""
+
+try:
+    import onnx as _onnx  # noqa: F401
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError("export to ONNX needs an extra: pip install 'tinygrad-lite[onnx]'") from error
+
+from .file import export
+from .recording import ExportError
+
+__all__ = ["ExportError", "export"]
