@@ -158,3 +158,16 @@ def test_a_healthy_gradient_and_its_zeros():
 def test_a_mean_of_many_is_not_a_fault():
     w = tl.ones(2_000_000, requires_grad=True)
     assert not explain_grad(w.mean, w)
+
+
+@pytest.mark.parametrize("convolution", [False, True])
+def test_a_bias_before_a_batch_norm_cancels(convolution):
+    layer, norm = (nn.Conv1d(3, 3, 1), nn.BatchNorm1d(3)) if convolution else (nn.Linear(3, 3), nn.BatchNorm1d(3))
+    x = tl.randn(4, 3, 2) if convolution else tl.randn(4, 3)
+    assert explain_grad(lambda: (norm(layer(x)) * x).mean() / 100, layer.bias).cause == "cancels"
+
+
+def test_a_softmax_that_cannot_change_is_not_called_saturated():
+    w = leaf([[0.1], [0.3]])
+    assert "dimension of size 1" in explain_grad(lambda: w.softmax(1).square().sum(), w).summary
+    assert explain_grad(lambda: w.softmax(0).sum(), w).cause == "cancels"

@@ -130,3 +130,10 @@ def test_nothing_to_report():
     report = explain_nan(lambda: tl.where(x > 0, x * x.log(), 0).sum())
     assert not report and report.op is report.line is None
     assert str(report) == "No NaN or inf reaches the loss or any gradient."
+
+
+def test_an_average_of_too_few_elements_says_so():
+    x = leaf([1, 2])
+    assert "empty selection" in explain_nan(lambda: x[x > 5].mean()).fix
+    assert "batch of one" in explain_nan(lambda: x[:1].std()).fix
+    assert "epsilon" in explain_nan(lambda: (x / 0).sum()).fix

@@ -119,8 +119,46 @@ def test_any_graph_folds_and_stays_connected(seed, length, leaves):
             values.append(op(values[-1], rng.choice(values[-reach:])))
     diagram = Diagram(trace_of(values[-1], None))
     assert_connected(diagram)
-    assert len(diagram.boxes) <= 64
+    assert len(diagram.boxes) <= 40
     assert picture_of(diagram).source
+
+
+@pytest.mark.parametrize("name", ["max_pool2d", "avg_pool2d", "adaptive_avg_pool2d", "conv2d", "conv_transpose2d"])
+def test_a_function_for_images_is_one_box(name):
+    x, second = tl.randn(1, 2, 4, 4, requires_grad=True), tl.randn(2, 2, 3, 3) if "conv" in name else 2
+    shown = titles(viz.draw(lambda: getattr(nn.functional, name)(x, second)))
+    assert [title.split("(")[0] for title in shown if "=" in title] == [f"out = {name}"]
+
+
+def test_merged_boxes_stay_in_their_loop():
+    def loss():
+        rng, h = random.Random(0), x
+        for _ in range(20):
+            h = (h * 1.01).tanh()
+        for _ in range(60):
+            h = rng.choice([tl.sin, tl.cos, tl.atan, tl.erf, tl.sigmoid, tl.asinh])(h)
+        return h
+
+    x = leaf(0.5)
+    diagram = Diagram(trace_of(loss, None))
+    assert_connected(diagram)
+    assert len(diagram.boxes) <= 32 and "×20" in text_of(diagram)
+
+
+def test_piled_parameters_keep_their_names():
+    text = str(viz.draw(recurrent(num_layers=2)))
+    assert "8 parameters" in text and "weight_ih_l0ᵀ" in text and "weight_hh_l1ᵀ" in text
+
+
+def test_a_large_compiled_step_keeps_its_kernels():
+    from tinygrad_lite.compiler import Compiled
+
+    model = nn.Sequential(*[nn.Sequential(nn.Linear(8, 8), nn.GELU()) for _ in range(12)])
+    step = Compiled(lambda batch: model(batch).sum(), fullgraph=True, native=False)
+    for _ in range(4):
+        step(tl.ones(8, 8))
+    text = str(viz.draw(step))
+    assert "= kernel 1(" in text and "×1" in text and "batch" in text and "argument" not in text
 
 
 def test_runs():

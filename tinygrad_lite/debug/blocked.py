@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine.op import Kind
-from ..ops.elementwise import DIV, MUL, flat
+from ..engine.primitives import ADD, EXPAND
+from ..ops.elementwise import DIV, MUL, SUB, flat
 from ..viz.elements import Marks, fed
 from ..viz.figures import in_a_line, number, percent, rms
 from ..viz.trace import Role, Trace, Value
@@ -47,7 +48,7 @@ def explain_size(trace: Trace, value: Value, name: str) -> Report:
     worst = min(losses, key=lambda loss: (loss.factor, loss.op.op and loss.op.op.kind is Kind.LINEAR), default=None)
     if value.node and value.node.notes and value.node.notes.hooks and (worst is None or worst.factor >= STEEP):
         return Report("hook", f"{lead} no op stops it, but it has a hook.", "hook", fix="check what the hook returns")
-    if worst is None or (not size and worst.factor >= STEEP):
+    if worst is None or (not size and worst.factor >= STEEP) or (worst.factor < STEEP and _only_adds(worst)):
         summary = f"{lead} its contributions cancel, so the loss does not change with it here."
         return Report("cancels", summary, fix="none, if this is a minimum or a symmetry, such as a bias before a norm")
     if worst.factor >= 0.9:
@@ -55,6 +56,12 @@ def explain_size(trace: Trace, value: Value, name: str) -> Report:
     if worst.factor >= STEEP:
         return _vanishing(worst, losses, lead)
     return _blame(worst, lead)
+
+
+def _only_adds(loss: Loss) -> bool:
+    """Whether the op's rule is a plain sum, over broadcast axes. If little gets through, the terms have cancelled."""
+    op = loss.op.op
+    return op in (ADD, SUB, EXPAND) or (op is not None and op.name == "linear" and loss.position == 2)
 
 
 def _losses(trace: Trace, start: Value, elements: Marks) -> list[Loss]:
@@ -98,6 +105,12 @@ def _blame(loss: Loss, lead: str) -> Report:
     if op.name == "relu":
         cause, why = "dead relu", "a dead ReLU blocks it, because none of its inputs is above 0"
         fix = "lower the learning rate, check the bias and the initial weights, or use leaky_relu"
+    elif op.name in ("softmax", "log_softmax") and all(value.shape[dim] == 1 for dim in value.options["dims"]):
+        cause, why = "flat", f"{op.name} runs over a dimension of size 1, so its result is a constant"
+        fix, span = "check dim; for a single output use sigmoid, or binary_cross_entropy_with_logits", ""
+    elif op.name == "softmax" and np.asarray(value.data).max(value.options["dims"]).min() < 0.99:
+        cause, why = "cancels", "the loss weighs all of a softmax's results alike, and they always add up to 1"
+        fix, span = "check dim, and that the loss picks out the target's probability", ""
     elif op.name in SATURATING:
         cause, why = "saturated", f"{op.name} is saturated, and has almost no slope this far out"
         fix = "scale the inputs or weights down, or normalise before it; give a loss the logits themselves"

@@ -37,6 +37,7 @@ BACKWARD_FIXES = {
     "sqrt": "the slope of sqrt is infinite at 0. Use (x + 1e-12).sqrt(), or .norm(), whose gradient at 0 is 0",
     "atan2": "the angle has no slope at the origin; keep away from (0, 0)",
 }
+TOO_FEW = "a mean needs one element, and std and var need two. Look for an empty selection or a batch of one"
 MEETS_INF = "inf - inf, inf / inf and 0 * inf are NaN. Select with where or masked_fill in place of arithmetic on inf"
 
 
@@ -98,12 +99,18 @@ def _forward(trace: Trace, fault: Fault) -> Report:
     fix = FORWARD_FIXES.get(name, TOO_LARGE)
     if not np.isfinite(numbers).all():
         fix = MEETS_INF if result == "NaN" else "an infinite constant reaches the loss; leave those elements out"
+    elif name == "div" and value.inputs[1].role is Role.NUMBER and _in_library(value) and not np.any(value.args[1]):
+        fix = TOO_FEW
     elif name != "exp" and result != "NaN" and (numbers > 0).all():
         fix = TOO_LARGE
     where = f" at {_at(index)}" if index else ""
     details = [f"{expression_of(value)} = {result}{where}", *_operands(fault.origin), *_how_many(value.data)]
     summary = f"{_symptom(trace, fault)}. It starts in {name}, in the forward pass."
     return Report("forward", summary, name, value.line, [*context_of(value), *details], fix)
+
+
+def _in_library(value: Value) -> bool:
+    return any(group.library and "div" not in group.title for group in value.path[-1:])
 
 
 def _source(trace: Trace, fault: Fault) -> Report:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..engine.graph import SMALL
 from .faults import find_fault
-from .figures import in_a_line, rms
+from .figures import few, in_a_line, rms
 from .fold import Box, Folder, Loop
 from .names import Names
 from .statements import Statements
@@ -37,8 +37,9 @@ class Diagram:
             if box.twins and box.head.op is not None:  # a variable is left holding the last repetition's value
                 box.head.name = box.head.name or box.twins[-1].head.name
         shown = [value for box in self.boxes for value in self.outputs(box)]
-        self.names = Names(self.statements.heads if every_op else shown, trace.root)
-        if not every_op:
+        self.for_steps = every_op and trace.has_numbers  # where formulas tell every value apart
+        self.names = Names(self.statements.heads if self.for_steps else shown, trace.root)
+        if not self.for_steps:
             self._share_names()
         self.sizes = Counter(group for box in self.boxes if box.head.op is not None for group in box.path)
         self.framed = self._framed()
@@ -58,7 +59,7 @@ class Diagram:
                 if maker is not user:
                     exports.add(operand)
                     carried = operand.op is not None and bool(tail.twins) and self.ids[tail] >= self.ids[head]
-                    arrows[Arrow(tail, head, carried)] = None
+                    arrows[Arrow(tail, head, carried and maker.turn != user.turn)] = None
         return list(arrows), exports
 
     def _framed(self) -> set[Group]:
@@ -78,7 +79,7 @@ class Diagram:
         """Values that the picture does not tell apart go by one name: later repetitions, and the pieces of a split."""
         for box in self.boxes:
             name = self.names[self.outputs(box)[0]]
-            for value in self._exported(box):
+            for value in self._exported(box) if box.group and box.group.library else ():
                 self.names.setdefault(value, name)
             for twin in box.twins:
                 for value, original in zip(reversed(twin.members), reversed(box.members), strict=False):
@@ -109,18 +110,14 @@ class Diagram:
     def subtitle(self, box: Box) -> str:
         """What a folded box holds."""
         if box.head.op is None:
-            return ""
+            return box.group.name if box.group else ""
         if box.group is None or box.group.library:
             layer = next((group for group in reversed(box.path) if not group.library), None)
             alone = layer is not None and layer.name and layer not in self.framed and self.sizes[layer] == 1
             return layer.caption if layer and alone else ""
         count = sum(value.data.size for value in _parameters(box))
-        ops = Counter(value.op.name for value in box.members if value.op)
-        if box.group.module is None:
-            facts = [", ".join([name for name, _ in ops.most_common(4)] + ["…"] * (len(ops) > 4))]
-        else:
-            facts = [box.group.name]
-        return " · ".join(filter(None, [*facts, f"{count:,} parameters" if count else ""]))
+        ops = few(value.op.name for value in box.members if value.op) if box.group.module is None else ""
+        return " · ".join(filter(None, [box.group.name or ops, f"{count:,} parameters" if count else ""]))
 
     def gradient_sizes(self, box: Box) -> list[float | None]:
         return [rms([self.outputs(twin)[-1].grad]) for twin in _sample([box, *box.twins])]

@@ -10,26 +10,26 @@ from .diagram import Diagram
 from .figures import as_grid, number
 from .fold import Box, Loop
 from .labels import FONT, GREY, RED, cell, font, table
-from .trace import Group
+from .trace import Group, held
 
 
 def _label(diagram: Diagram, box: Box) -> str:
     value, key = diagram.outputs(box)[-1], diagram.ids[box]
     lines = textwrap.wrap(diagram.title(box), 52, break_long_words=False, break_on_hyphens=False) or [""]
     title = "<BR/>".join(font(line, size=12, bold=True) for line in lines)
-    shape = font(f"  {value.shape}", GREY, 10) if value.shape else ""
+    shape = font(f"  {value.shape}", GREY, 10) if value.shape and not box.is_pile else ""
     rows = [[cell(title + shape, colspan=labels.COLUMNS, cellpadding=2)]]
     if subtitle := diagram.subtitle(box):
         rows.append([cell(font(subtitle, GREY, 9), colspan=labels.COLUMNS)])
     if box is diagram.fault:
         rows.append([cell(font("NaN or inf starts here", RED, 10, bold=True), colspan=labels.COLUMNS)])
-    if box.group is not None and value.op is None:
+    if box.is_pile:
         return table(rows, padding=1)
     if box.twins and (span := diagram.span(box)):
         rows.append(labels.row("value", labels.strip(span, labels.tint(labels.BLUE, 0.5)), f"value-{key}"))
-    elif diagram.trace.has_numbers:
+    elif diagram.for_steps or (diagram.trace.has_numbers and (held(value.data) or box.group is None)):
         rows.append(labels.row("value", labels.value_block(value.data, diagram.largest_grid), f"value-{key}"))
-    if value.grad is not None and box.twins:
+    if box.twins and diagram.outputs(box.twins[-1])[-1].grad is not None:
         rows.append(labels.row("grad", labels.series_block(diagram.gradient_sizes(box)), f"grad-{key}"))
     elif value.grad is not None:
         rows.append(labels.row("grad", labels.gradient_block(value.grad, diagram.largest_grid), f"grad-{key}"))
@@ -47,8 +47,7 @@ def _direction(diagram: Diagram) -> str:
         if not arrow.carried:
             ranks[arrow.head] = max(ranks[arrow.head], ranks[arrow.tail] + 1)
     scalars = all(box.head.data.size == 1 for box in diagram.boxes)
-    for_a_screen = diagram.statements.exact and diagram.trace.has_numbers  # the steps page, which is wide
-    return "LR" if max(ranks.values()) <= (11 if for_a_screen else 9 if scalars else 7) else "TB"
+    return "LR" if max(ranks.values()) <= (11 if diagram.for_steps else 9 if scalars else 7) else "TB"
 
 
 def _legend(diagram: Diagram) -> str:
@@ -62,6 +61,8 @@ def _legend(diagram: Diagram) -> str:
     notes = list(diagram.trace.notes)
     if any(box.twins for box in coloured):
         notes.insert(0, "A repeated box shows its first values, and its gradient's size from first to last.")
+    if any(box.group and box.group.title.endswith(" ops]") for box in diagram.boxes) and not diagram.for_steps:
+        notes.append("Consecutive ops share a box to fit the page. depth= opens them.")
     return labels.legend(roles, bool(coloured), notes)
 
 
@@ -79,6 +80,8 @@ def dot_of(diagram: Diagram) -> str:
         if carried:  # written backwards, so that the layout sees no cycle
             style |= {"style": "dashed", "dir": "back", "color": labels.VALUE_INK}
             ends = ends[::-1]
+        elif tail.is_pile:  # its many arrows must not hide the others
+            style["color"] = "#cfd3da"
         elif tail.head.op is not None:
             style["weight"] = "4"  # keeps the main path straight
         graph.edge(*[f"n{end}" for end in ends], **style)
@@ -105,16 +108,19 @@ def _add_boxes(diagram: Diagram, graph: Any, boxes: list[Box], level: int) -> No
 def _add_box(diagram: Diagram, graph: Any, box: Box) -> None:
     role = box.head.role
     style = {"style": labels.STYLES.get(role, "filled,rounded"), "color": labels.BORDERS[role]}
+    style["fillcolor"] = labels.FILLS[role]
+    if box.group is not None and box.group.kernel:
+        style |= {"color": labels.VALUE_INK, "fillcolor": labels.KERNEL}
     if box is diagram.fault:
         style |= {"color": RED, "penwidth": "2.5"}
     key = diagram.ids[box]
-    graph.node(f"n{key}", f"<{_label(diagram, box)}>", id=f"box-{key}", fillcolor=labels.FILLS[role], **style)
+    graph.node(f"n{key}", f"<{_label(diagram, box)}>", id=f"box-{key}", **style)
 
 
 def _frame_style(group: Group) -> dict[str, str]:
     if isinstance(group, Loop):
         caption = font(f"{group.name}  ", GREY, 10) + font(group.title, labels.VALUE_INK, 18, bold=True)
         return {"label": f"<{caption}>", "style": "rounded,dashed", "color": labels.VALUE_INK, "bgcolor": "#f6f9fe"}
-    ink, border, fill = (labels.VALUE_INK, labels.BLUE, "#eaf2fd") if group.kernel else (GREY, "#d5d9e0", "#fafafb")
+    ink, border, fill = (labels.VALUE_INK, labels.BLUE, labels.KERNEL) if group.kernel else (GREY, "#d5d9e0", "#fafafb")
     caption = font(group.caption, ink, 10, bold=group.kernel)
     return {"label": f"<{caption}>", "style": "rounded", "color": border, "bgcolor": fill}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
@@ -23,6 +24,12 @@ def number(x: float) -> str:
         mantissa, exponent = f"{x:.1e}".split("e")
         return f"{mantissa}e{int(exponent)}"
     return f"{x:.0f}" if abs(x) >= 100 else f"{x:.3g}" if abs(x) >= 1 else f"{x:.2g}" if abs(x) < 0.1 else f"{x:.3g}"
+
+
+def few(words: Iterable[str], most: int = 4) -> str:
+    """The most frequent words."""
+    counts = Counter(words)
+    return ", ".join([word for word, _ in counts.most_common(most)] + ["…"] * (len(counts) > most))
 
 
 def as_grid(array: Array, most: int = SMALL) -> Array | None:

@@ -8,15 +8,19 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
+from .figures import few
 from .names import IN_A_CONTAINER
 from .repeats import Run, find_runs
 from .statements import Statements
 from .trace import Group, Role, Value
 
 BUDGET, TALLEST = 32, 18  # boxes in all, and one below another
+LIMIT = 40  # above this, boxes are merged even if no module or loop holds them together
+IN_FULL = 96  # the same for a picture of every op: a compiled program, or the page of steps
 EFFORT = 400_000  # the number of values that the search for a good folding may handle in all
 
 Path = tuple[Group, ...]
@@ -41,8 +45,15 @@ class Box:
     def head(self) -> Value:
         return self.members[-1]
 
+    @property
+    def is_pile(self) -> bool:
+        """Whether it stands for many inputs or parameters."""
+        return self.group is not None and self.head.op is None
+
     def signature(self) -> Hashable:
         frames = [group if isinstance(group, Loop) else group.title for group in self.path]
+        if self.group and self.group.kernel:  # each has a number of its own, so compare what they do
+            return (*[value.op for value in self.members], self.head.shape, *frames)
         return (self.group.title if self.group else self.head.op, self.head.shape, *frames)
 
 
@@ -77,10 +88,10 @@ class Folder:
         if depth is not None:
             calls = depth > self.levels + 1
             return self.boxes(lambda g: calls if g.library else len(self.kinds[g]) <= depth, depth <= self.levels)
-        if self.every_op and len(self.ops) + len(self.readers) <= 3 * BUDGET:
+        if self.every_op and len(self.ops) + len(self.readers) <= IN_FULL:
             return self.boxes(lambda group: True, False)
-        opened = self._worth_opening() if self.sizes else set()
-        return self.boxes(self._among(opened), True, limit=2 * BUDGET)
+        opened = self._worth_opening() if any(not group.kernel for group in self.sizes) else set()
+        return self.boxes(self._among(opened), True, limit=IN_FULL if self.every_op else LIMIT)
 
     def _among(self, kinds: set[tuple[str, ...]]) -> Callable[[Group], bool]:
         return lambda group: not group.library and self.kinds[group] in kinds
@@ -106,7 +117,7 @@ class Folder:
         for kind in sorted(sizes, key=lambda kind: (len(kind), -sizes[kind]))[: max(2, EFFORT // len(self.ops))]:
             if len(kind) == 1 or kind[:-1] in opened:
                 after = self._crowding(self.boxes(self._among(opened | {kind}), True))
-                whole_model = len(kind) == 1 and 2 * sizes[kind] > len(self.ops) and not groups[kind].kernel
+                whole_model = len(kind) == 1 and 2 * sizes[kind] > len(self.ops)
                 if after <= max(BUDGET, count) or whole_model:
                     opened, count = opened | {kind}, after
         return opened
@@ -131,9 +142,9 @@ class Folder:
             for run in sorted(runs, reverse=True):
                 boxes[run.start : run.end] = _roll_up(boxes, run)
         if len(boxes) + len(Role) > limit:
-            boxes = self._cut_into_stretches(boxes)
+            boxes = _cut_into_stretches(boxes, most=int(limit) // 2)
         sources = self._place(boxes, tuck=True)
-        return [*(_pile_up(sources) if len(sources) + len(boxes) > limit else sources), *boxes]
+        return [*_pile_up(sources, room=limit - len(boxes)), *boxes]
 
     def _close(self, is_open: Callable[[Group], bool]) -> list[Box]:
         """One box for each closed call, and one for each op outside those."""
@@ -184,16 +195,36 @@ class Folder:
             box.members[:0] = sources
         return list(placed.values())
 
-    def _cut_into_stretches(self, boxes: list[Box]) -> list[Box]:
-        """The last resort for a long graph with no structure: consecutive ops share a box."""
-        length = math.ceil(len(boxes) / (BUDGET // 2))
-        order = {value: position for position, value in enumerate(self.ops)}
-        stretches = []
-        for start in range(0, len(boxes), length):
-            twins = [twin for box in boxes[start : start + length] for twin in (box, *box.twins)]
-            members = sorted([value for twin in twins for value in twin.members], key=order.__getitem__)
-            stretches.append(Box(members, (), Group(f"[{len(members):,} ops]")))
-        return stretches
+
+def _cut_into_stretches(boxes: list[Box], most: int) -> list[Box]:
+    """The last resort for a long graph: consecutive boxes merge. Loops keep their frames, if there are few."""
+    parts = [list(part) for _, part in itertools.groupby(boxes, lambda box: (box.path, len(box.twins)))]
+    if 2 * len(parts) > most:
+        parts = [[_without_frames(box) for box in boxes]]
+    length = math.ceil(len(boxes) / (most - len(parts) + 1))
+    return [_merge(part[start : start + length]) for part in parts for start in range(0, len(part), length)]
+
+
+def _without_frames(box: Box) -> Box:
+    members = [value for twin in (box, *box.twins) for value in twin.members]
+    return Box(members, (), Group(f"[{len(members):,} ops]") if box.twins else box.group)
+
+
+def _merge(boxes: list[Box]) -> Box:
+    """One box for several that lie in the same frames."""
+    if len(boxes) == 1:
+        return boxes[0]
+    members = [value for box in boxes for value in box.members]
+    calls = [box.group for box in boxes if box.group]
+    kernels = sum(call.kernel for call in calls)
+    group = Group(f"[{len(members):,} ops]", kernel=bool(kernels))
+    group.name = (
+        f"{kernels:,} kernel{'s' * (kernels > 1)}"
+        if kernels
+        else few(call.title for call in calls if call.module is not None)
+    )
+    twins = [_merge(list(same)) for same in zip(*[box.twins for box in boxes], strict=True)]
+    return Box(members, boxes[0].path, group, twins, boxes[0].turn)
 
 
 def _belongs_inside(source: Value, box: Box, is_first: bool) -> bool:
@@ -220,11 +251,11 @@ def _roll_up(boxes: list[Box], run: Run) -> list[Box]:
     return first
 
 
-def _pile_up(sources: list[Box]) -> list[Box]:
-    piles: dict[Role, list[Value]] = {}
-    for box in sources:
-        piles.setdefault(box.head.role, []).extend(twin.head for twin in (box, *box.twins))
-    return [
-        Box(values, (), Group(f"{len(values):,} {role.value}s") if values[1:] else None)
-        for role, values in piles.items()
-    ]
+def _pile_up(sources: list[Box], room: float) -> list[Box]:
+    """Sources of one role share a box, the most numerous first, until all fit."""
+    for role, count in Counter(box.head.role for box in sources).most_common():
+        if len(sources) > room and count > 1:
+            values = [twin.head for box in sources if box.head.role is role for twin in (box, *box.twins)]
+            pile = Group(f"{len(values):,} {role.value}s", name=few(value.name for value in values if value.name))
+            sources = [*[box for box in sources if box.head.role is not role], Box(values, (), pile)]
+    return sources

@@ -18,7 +18,7 @@ from .trace import Role, held
 
 FONT = "Helvetica,Arial,sans-serif"
 INK, GREY, FAINT, RED = "#1f2937", "#6b7280", "#a8aeb8", "#d7191c"
-BLUE, ORANGE, ZERO = "#8ab8f5", "#fdb64e", "#f1f2f4"
+BLUE, ORANGE, ZERO, KERNEL = "#8ab8f5", "#fdb64e", "#f1f2f4", "#eaf2fd"
 VALUE_INK, GRAD_INK = "#2563a8", "#a35a00"
 FILLS = {Role.INPUT: "#dcf3ea", Role.PARAMETER: "#ebe4fa", Role.MASK: "#e5e7eb", Role.RESULT: "#ffffff"}
 BORDERS = {Role.INPUT: "#2f8f6f", Role.PARAMETER: "#7a5cc0", Role.MASK: "#4b5563", Role.RESULT: "#8b93a1"}
@@ -108,7 +108,7 @@ def gradient_block(array: Array, most: int) -> str:
 def series_block(sizes: list[float | None]) -> str:
     """The gradient's size in each repetition, first to last."""
     picked = [sizes[i] for i in np.linspace(0, len(sizes) - 1, min(len(sizes), 16)).round().astype(int)]
-    ends = [cell(font("?" if size is None else number(size), size=10)) for size in (sizes[0], sizes[-1])]
+    ends = [cell(font("–" if size is None else number(size), size=10)) for size in (sizes[0], sizes[-1])]
     swatches = [cell("", bgcolor=heat(size), width=max(5, 72 // len(picked))) for size in picked]
     return table([[ends[0], *swatches, ends[1]]], spacing=1, padding=1)
 
@@ -123,7 +123,8 @@ def row(caption: str, block: str, anchor: str) -> list[str]:
 
 
 def legend(roles: Iterable[Role], scale: bool, notes: list[str]) -> str:
-    keys = [cell(font(f" {role.value} ", size=9), bgcolor=FILLS[role], border=1, color=BORDERS[role]) for role in roles]
+    size = {"border": 1, "width": 60, "height": 18, "fixedsize": "TRUE"}  # or a long note would stretch them
+    keys = [cell(font(role.value, size=9), bgcolor=FILLS[role], color=BORDERS[role], **size) for role in roles]
     if scale:
         powers = range(FAINTEST, STRONGEST + 1, 2)
         steps = [cell(font(f"1e{p}" if p else "1", size=9), bgcolor=heat(10.0**p), width=28) for p in powers]

@@ -118,7 +118,8 @@ class Names(dict[Value, str]):
 
     def __missing__(self, value: Value) -> str:
         name = stem = self._stem(value)
-        if self.uses[stem] == 1 and not self.counts[stem] and (value.name or stem != "t"):
+        alone = self.uses[stem] == 1 or (value.name and stem not in self.taken)
+        if alone and not self.counts[stem] and (value.name or stem != "t"):
             self.counts[stem] = 1
         else:
             while name == stem or name in self.taken:

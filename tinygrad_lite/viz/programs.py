@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+import re
 from typing import Any
 
 from ..engine.graph import Released
@@ -11,6 +13,15 @@ from .trace import Group, Role, Trace, Value
 
 def is_compiled(subject: object) -> bool:
     return hasattr(type(subject), "program") and hasattr(type(subject), "kernels")
+
+
+def _as_written(label: str, function: Any) -> str:
+    """The compiler's "argument 0" or "argument scale" by the name that it has in the function."""
+    parameters = inspect.signature(function).parameters.values()
+    positional = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    names = {str(position): name for position, name in enumerate(positional)}
+    label = re.sub(r"^argument (\d+)", lambda found: names.get(found[1], f"args[{found[1]}]"), label)
+    return label.removeprefix("argument ")
 
 
 def read_program(compiled: Any) -> Trace:
@@ -28,7 +39,7 @@ def read_program(compiled: Any) -> Trace:
             value = Value(instruction.options["value"], Role.INPUT if instruction.shape else Role.NUMBER)
             value.name = "constant"
         elif instruction in program.inputs:
-            value = Value(data, Role.INPUT, name=instruction.options.get("name", "in"))
+            value = Value(data, Role.INPUT, name=_as_written(instruction.options.get("name", "in"), compiled))
         else:
             inputs = tuple([values[operand] for operand in instruction.inputs])
             value = Value(data, Role.RESULT, None, instruction.op, inputs, options=instruction.options)

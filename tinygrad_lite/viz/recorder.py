@@ -141,10 +141,21 @@ def _enter(frame: FrameType, outer: Call | None) -> Call:
         )
     if code is Walk.run.__code__:
         return Call(frame, path, user, True)  # a recorded backward pass is plain maths
-    public = code.co_qualname.isidentifier() and not code.co_name.startswith("_")
-    if not inside and public and code.co_filename.startswith(COMPOSITIONS):
-        return Call(frame, (*path, _group(frame, code.co_name, library=True)), user, True)
+    if not inside and (name := _public_name(frame)):
+        return Call(frame, (*path, _group(frame, name, library=True)), user, True)
     return Call(frame, path, user, inside)
+
+
+def _public_name(frame: FrameType) -> str | None:
+    """The name of the library function that runs in this frame, if it is one that users call."""
+    code = frame.f_code
+    if not code.co_filename.startswith(COMPOSITIONS) or code.co_name[0] in "_<":
+        return None
+    if code.co_qualname.isidentifier():
+        return code.co_name
+    # One factory makes max_pool1d, max_pool2d and max_pool3d, and each remembers which it is.
+    made = code.co_filename.startswith(LIBRARY + "nn") and "name" in code.co_freevars
+    return frame.f_locals["name"] if made else None
 
 
 def _from_nothing(value: Value) -> bool:

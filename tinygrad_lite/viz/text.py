@@ -32,7 +32,7 @@ def text_of(diagram: Diagram) -> str:
         mark = "  <- NaN or inf starts here" if box is diagram.fault else ""
         title = "  " * len(frames) + diagram.title(box) + mark
         numbers = (box.twins and diagram.span(box)) or (in_a_line(value.data) if diagram.trace.has_numbers else "")
-        rows.append((title, str(value.shape), numbers, grad))
+        rows.append((title, "", "", "") if box.is_pile else (title, str(value.shape), numbers, grad))
     columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
     padded = [[text.ljust(min(max(map(len, column)), 56)) for text in column] for column in columns]
     return "\n".join(["  ".join(row).rstrip() for row in zip(*padded, strict=True)] + diagram.trace.notes)
