@@ -171,3 +171,9 @@ def test_a_softmax_that_cannot_change_is_not_called_saturated():
     w = leaf([[0.1], [0.3]])
     assert "dimension of size 1" in explain_grad(lambda: w.softmax(1).square().sum(), w).summary
     assert explain_grad(lambda: w.softmax(0).sum(), w).cause == "cancels"
+
+
+@pytest.mark.parametrize("kind", [nn.LayerNorm, nn.BatchNorm1d])
+def test_the_mean_of_a_normalised_tensor_cancels(kind):
+    layer, norm, x = nn.Linear(6, 6), kind(6), tl.randn(4, 6)
+    assert explain_grad(lambda: norm(layer(x)).mean(), layer.weight).cause == "cancels"

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine.op import Kind
-from ..engine.primitives import ADD, EXPAND
-from ..ops.elementwise import DIV, MUL, SUB, flat
+from ..engine.primitives import EXPAND
+from ..ops.elementwise import DIV, MUL, flat
 from ..viz.elements import Marks, fed
 from ..viz.figures import in_a_line, number, percent, rms
 from ..viz.trace import Role, Trace, Value
@@ -48,7 +48,7 @@ def explain_size(trace: Trace, value: Value, name: str) -> Report:
     worst = min(losses, key=lambda loss: (loss.factor, loss.op.op and loss.op.op.kind is Kind.LINEAR), default=None)
     if value.node and value.node.notes and value.node.notes.hooks and (worst is None or worst.factor >= STEEP):
         return Report("hook", f"{lead} no op stops it, but it has a hook.", "hook", fix="check what the hook returns")
-    if worst is None or (not size and worst.factor >= STEEP) or (worst.factor < STEEP and _only_adds(worst)):
+    if worst is None or (not size and worst.factor >= STEEP) or (worst.factor < STEEP and _cancels(trace, worst)):
         summary = f"{lead} its contributions cancel, so the loss does not change with it here."
         return Report("cancels", summary, fix="none, if this is a minimum or a symmetry, such as a bias before a norm")
     if worst.factor >= 0.9:
@@ -58,10 +58,13 @@ def explain_size(trace: Trace, value: Value, name: str) -> Report:
     return _blame(worst, lead)
 
 
-def _only_adds(loss: Loss) -> bool:
-    """Whether the op's rule is a plain sum, over broadcast axes. If little gets through, the terms have cancelled."""
+def _cancels(trace: Trace, loss: Loss) -> bool:
+    """Whether the op stops nothing, and it is the sum over its broadcast axes that leaves so little."""
     op = loss.op.op
-    return op in (ADD, SUB, EXPAND) or (op is not None and op.name == "linear" and loss.position == 2)
+    if op is EXPAND or (op is not None and op.name == "linear" and loss.position == 2):  # the rule is that sum
+        return True
+    raw, summed = map(np.abs, trace.parts[loss.op, loss.position])
+    return raw.shape != summed.shape and bool(summed.max() < STEEP * raw.max())
 
 
 def _losses(trace: Trace, start: Value, elements: Marks) -> list[Loss]:
