@@ -1,6 +1,6 @@
 """Compare settings for `--preset paper` on 10,000 held-out training digits. The test set is never scored.
 
-python scripts/tune_paper.py --data MNIST_FOLDER --steps 7500 lr=0.1 lr=0.1,label_smoothing=0.1
+python scripts/tune_paper.py --data MNIST_FOLDER max_norm=2.0 max_norm=1.0 lr=0.2,label_smoothing=0.1
 """
 
 import argparse
@@ -12,7 +12,7 @@ from tinygrad_lite import datasets, experiments
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("trials", nargs="+", help="changes to the preset, as name=value,name=value")
 parser.add_argument("--data", help="MNIST on disk; without it, MNIST is downloaded")
-parser.add_argument("--steps", type=int, default=7500)
+parser.add_argument("--steps", type=int, default=15_000)
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--eager", action="store_true")
 args = parser.parse_args()

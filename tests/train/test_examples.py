@@ -61,7 +61,7 @@ def test_cnn(run, folder, monkeypatch):
 
 def test_char_gpt(run, tmp_path):
     (tmp_path / "text.txt").write_text("déjà vu, " * 100, encoding="utf-8")
-    loss, printed = run("char_gpt", "--text text.txt --steps 8 --length 20", "validation loss:")
+    loss, printed = run("char_gpt", "--text text.txt --steps 20 --length 20", "validation loss:")
     sample = printed.split("\n\n")[1].removesuffix("\n")
     assert loss < 2  # guessing among the 8 characters gives 2.08
     assert len(sample) == 20

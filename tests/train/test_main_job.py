@@ -70,7 +70,7 @@ def test_each_option_changes_the_result_and_a_seed_repeats_it(job, no_pictures):
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_replays_and_agrees_with_eager(preset, job, no_pictures, compiled_steps, monkeypatch):
     pytest.importorskip("numba")
-    monkeypatch.setitem(PRESETS, "paper", replace(PRESETS["paper"], hidden=(32, 32, 32), share_without=1))
+    monkeypatch.setitem(PRESETS, "paper", replace(PRESETS["paper"], hidden=(32, 32, 32)))
     eager, said_eager = job("--preset", preset, "--eager")
     compiled, said = job("--preset", preset)
     assert ("Running eagerly." in said_eager, "Running compiled" in said) == (True, True)

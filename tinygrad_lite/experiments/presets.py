@@ -30,7 +30,7 @@ class Setup:
     max_norm: float | None = None  # the limit on the length of each hidden unit's incoming weights
     label_smoothing: float = 0.0
 
-    share_without: float = 1.0  # the length of the run without dropout, as a share of the one with it
+    steps_without: int | None = None  # stop the run without dropout sooner, since it has learnt all it can
     with_mistake: bool = False  # add a run with a mask that is inverted and not rescaled
     measurements: int = 20  # points on each curve
 
@@ -39,7 +39,7 @@ class Setup:
         steps = self.steps
         if self.epochs is not None:
             steps = min(steps, math.ceil(self.epochs * train_size / self.batch_size))
-        return max(1, round(steps * self.share_without)) if variant == "without" else steps
+        return min(steps, self.steps_without or steps) if variant == "without" else steps
 
 
 PRESETS = {
@@ -66,7 +66,7 @@ PRESETS = {
         batch_size=200,
         lr=0.1,
         max_norm=2.0,
-        share_without=1 / 6,
+        steps_without=6_000,
         measurements=12,
     ),
 }

@@ -38,7 +38,9 @@ class LRScheduler:
     def get_lr(self) -> list[float]:
         """Every group's rate for epoch `self.last_epoch`."""
         groups = self.optimizer.param_groups
-        first = [group.setdefault("initial_lr", group["lr"]) for group in groups]  # a group may have been added
+        first: list[Any] = [
+            group.setdefault("initial_lr", group["lr"]) for group in groups
+        ]  # a group may have been added
         return list(map(self.next_lr, self.get_last_lr(), first))
 
     def get_last_lr(self) -> list[float]:
