@@ -6,7 +6,6 @@ hooks: [scripts/manual/hooks.py]
 extra_css: [manual.css]
 not_in_nav: /source/
 exclude_docs: "*.ipynb"
-watch: [tinygrad_lite]
 
 theme:
   name: material
@@ -19,7 +18,7 @@ markdown_extensions:
       pygments_lang_class: true
   - pymdownx.superfences
   - attr_list
-  - toc: { permalink: true }
+  - toc: { permalink: true, toc_depth: 3 }
 
 validation:
   omitted_files: warn

@@ -15,7 +15,7 @@ from links import ROOT
 from tinygrad_lite import Tensor
 
 DIRECTIVE = re.compile(r"^::: (\S+)$", re.MULTILINE)
-WIDTH = 84
+WIDTH = 80
 
 
 def expand(markdown):
