@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import json
 import pickle
 import random
 import time
@@ -129,6 +130,24 @@ def test_rare_logging_does_not_stop_the_other_calls_from_being_replayed():
     with pytest.warns(CompileWarning, match="item"):
         (f,) = run_twins(scenario, fullgraph=False)
     assert f.replays > 30
+
+
+def test_logs_and_errors_get_real_numbers():
+    log = []
+
+    @tl.compile
+    def f(x, step):
+        entry = {"step": step, "both": (step, step / 2)}
+        if step % 10 == 9:
+            log.extend([entry, json.dumps(entry)])
+        if step == 25:
+            raise ValueError(step)
+        return x * step
+
+    with pytest.warns(CompileWarning), pytest.raises(ValueError) as error:
+        for step in range(30):
+            assert f(tl.ones(1), step).item() == step
+    assert json.dumps([log[2], error.value.args]) == f"[{log[3]}, [25]]" and f.replays > 15
 
 
 def test_a_write_to_a_view_from_outside_is_not_lost():

@@ -327,6 +327,90 @@ def activations_kept_on_the_module(compile):
     return [(step(*batch()), model.last) for _ in range(8)]
 
 
+@scenario
+def code_and_classes_that_are_patched(compile):
+    class Base:
+        scale = 1.0
+
+    class Child(Base):
+        pass
+
+    def helper(x):
+        return x * child.scale * getattr(weight, "boost", 1.0)
+
+    child, weight = Child(), tl.ones(1)
+    f, results = compile(lambda x: helper(x) * weight), []
+    for change in (
+        lambda: setattr(Child, "scale", 2.0),
+        lambda: setattr(weight, "boost", 3.0),
+        lambda: setattr(helper, "__code__", (lambda x: x * child.scale + weight).__code__),
+        lambda: None,
+    ):
+        results += [f(tl.ones(1)) for _ in range(4)]
+        change()
+    return results
+
+
+@scenario
+def cached_helpers_and_patterns(compile):
+    settings = types.SimpleNamespace(size=2)
+    mask = functools.lru_cache(lambda: tl.arange(settings.size))
+
+    def f(x):
+        match settings:
+            case types.SimpleNamespace(size=size):
+                return x * mask().sum() + size
+
+    f, results = compile(f), []
+    for i in range(12):
+        results.append(f(tl.ones(1)))
+        settings.size = 2 + i // 4
+        if i == 8:
+            mask.cache_clear()
+    return results
+
+
+@scenario
+def results_that_share_memory(compile):
+    state = {"h": tl.zeros(2)}
+
+    def f(x):
+        y = state["h"] + x
+        state["h"], y.tag = y.detach(), "new"
+        return y, y[:1]
+
+    f, results = compile(f), []
+    for _ in range(7):
+        whole, part = f(tl.ones(2))
+        results += [whole.mul_(0.5), part, whole.tag]
+    return results, state
+
+
+@scenario
+def a_result_that_another_depends_on(compile):
+    first, second, results = nn.Linear(4, 3), nn.Linear(3, 2), []
+    f = compile(lambda x: (hidden := first(x), second(hidden.tanh())))
+    for i in range(8):
+        hidden, out = f(batch()[0])
+        hidden.retain_grad()
+        hidden.register_hook(lambda grad: grad * 2)
+        (slope,) = tl.autograd.grad((out**2).sum(), hidden, retain_graph=True, create_graph=i > 5)
+        (out.sum() + hidden.sum() + slope.sum()).backward()
+        results += [slope, hidden.grad]
+    return results, everything(first), everything(second)
+
+
+@scenario
+def records_as_arguments_and_results(compile):
+    def f(report, rate):
+        totals = collections.defaultdict(float, loss=report.loss * rate)
+        return types.SimpleNamespace(totals=totals, rate=rate)
+
+    f = compile(f)
+    results = [f(Report(tl.rand(2)), i / 2) for i in range(7)]
+    return [(dict(result.totals), result.totals["missing"], result.rate) for result in results]
+
+
 class OwnAdam(optim.Optimizer):
     def __init__(self, params):
         super().__init__(params, {"lr": 0.05})

@@ -13,11 +13,9 @@ from typing import Any
 
 from ..engine.state import local
 from ..nn import Module
-from ..tree import tree_map
 from .capture.helpers import thread_mode
 from .capture.history import History
 from .capture.inputs import Inputs
-from .capture.live import has_lives, plain
 from .capture.outputs import Outputs
 from .capture.replay import ReplayWriter, Variant
 from .capture.script import Miss
@@ -87,15 +85,20 @@ class Compiled:
         """Run the function for real, so that its effects happen once, and keep the recording if it can be trusted."""
         self._history.loosen_what_changed()
         inputs, mode = Inputs(self.__wrapped__, self._history), thread_mode()
+        results = []  # here a result's stand-ins can be replaced
         with inputs.afterwards:
             args, kwargs = inputs.enter_all(args, kwargs)
             with inputs.active():
                 with inputs.watch.active():
-                    result = self.__wrapped__(*args, **kwargs)
-                outputs = Outputs(inputs, result)
-        if problem := self._judge(outputs, mode):
+                    results.append(self.__wrapped__(*args, **kwargs))
+                outputs = Outputs(inputs, results[0])
+        try:
+            problem = self._judge(outputs, mode)
+        except Exception as error:  # the call itself is done, and its result must not be lost
+            problem = f"its recording could not be analysed ({error!r})"
+        if problem:
             self._cannot_replay(problem)
-        return tree_map(plain, result) if has_lives(result) else result
+        return results[0]
 
     def _judge(self, outputs: Outputs, mode: tuple[Any, ...]) -> str | None:
         """Keep the recording, or learn from it for the next one, or return why the function cannot be replayed."""
@@ -104,7 +107,9 @@ class Compiled:
         for root, label in inputs.roots:
             after.explore(root, label)
         # The state was taken in by the names of earlier calls, which must have covered this one.
-        surveyed = history.names.covers(names) and after.places.keys() <= inputs.survey.places.keys()
+        surveyed = (
+            not inputs.abandoned and history.names.covers(names) and after.places.keys() <= inputs.survey.places.keys()
+        )
         change = inputs.first_change() or ("it changes the grad mode" if thread_mode() != mode else None)
         history.names.add(names)
         history.places = after.places | inputs.survey.places
@@ -113,6 +118,7 @@ class Compiled:
             return None
         if hazard := after.hazard or inputs.hazard:
             return hazard
+        history.safe_lines |= names.lines
         if change or not surveyed:
             self._changes += 1
             return change or "it runs new code on every call" if self._changes > SETTLING else None

@@ -142,6 +142,9 @@ def tolist(self: Tensor) -> Any:
     return self._reveal(".tolist()").tolist()
 
 
+LARGEST_COPY = 1 << 22  # bytes
+
+
 def numpy(self: Tensor, *, force: bool = False) -> np.ndarray[Any, Any]:
     """The values now, as a read-only array. `.numpy().copy()` gives one to write to."""
     if self.requires_grad and is_grad_enabled() and not force:
@@ -150,8 +153,11 @@ def numpy(self: Tensor, *, force: bool = False) -> np.ndarray[Any, Any]:
             "tensor of several), or .detach() first if no gradient is wanted"
         )
     local.state.reads += 1
+    data = np.asarray(self._reveal(".numpy()"))
+    # `np.add.at` and `torch.from_numpy` ignore "read-only". A copy is proof against them, and cheap up to here.
+    data = data.copy() if data.nbytes <= LARGEST_COPY else data
     # Through a read-only buffer, so that not even `flags.writeable = True` opens it.
-    return np.asarray(np.asarray(self._reveal(".numpy()")).data.toreadonly())
+    return np.asarray(data.data.toreadonly())
 
 
 def as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:

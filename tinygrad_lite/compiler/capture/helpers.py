@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from collections import OrderedDict, defaultdict
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -56,9 +58,20 @@ def view_again(tensor: Tensor, steps: Steps, connected: bool) -> Tensor:
     return tensor if connected else tensor.detach()
 
 
-def instance(kind: type, attributes: dict[str, Any]) -> Any:
-    made: Any = object.__new__(kind)
-    vars(made).update(attributes)
+def instance(kind: type, items: Any, attributes: dict[str, Any], factory: Any) -> Any:
+    """An object with these contents. Its constructor may take anything, so it is not called."""
+    base: Any = next(
+        base for base in kind.__mro__ if base in (OrderedDict, defaultdict, dict, list, SimpleNamespace, object)
+    )
+    made = base.__new__(kind)
+    if base is defaultdict:
+        made.default_factory = factory
+    if base is list:
+        list.extend(made, items)
+    for key, item in items.items() if isinstance(items, dict) else ():
+        base.__setitem__(made, key, item)
+    for name, value in attributes.items():
+        base.__setattr__(made, name, value)
     return made
 
 

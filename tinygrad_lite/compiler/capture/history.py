@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ...autograd.function import Function
 from ...engine.tensor import Tensor
 from ...tree import leaves
 from .live import NUMBERS
-from .places import Place, same
+from .places import COMPUTED, Place, same
 from .watch import Names
 
 
@@ -25,6 +26,7 @@ class History:
     names: Names = field(default_factory=Names)
     places: dict[Hashable, tuple[Place, Any]] = field(default_factory=dict)  # as the last recording found them
     loose: dict[Hashable, Place] = field(default_factory=dict)  # those whose data has been seen to change
+    safe_lines: set[tuple[CodeType, int]] = field(default_factory=set)  # those that ran in calls without a hazard
     numbers: dict[str, Any] = field(default_factory=dict)  # the first number in each argument
     varying: set[str] = field(default_factory=set)  # the arguments that have had another since
     opaque: set[type[Function]] = field(default_factory=set)  # the Functions that work in NumPy
@@ -34,7 +36,7 @@ class History:
             new = place.get()
             if same(old, new) or (isinstance(new, list | dict) and type(old) is not type(new)):
                 continue
-            if (found := leaves(new)) and all(map(is_data, found)):
+            if place.form != COMPUTED and (found := leaves(new)) and all(map(is_data, found)):
                 self.loose[identity] = place
 
     def varies(self, label: str, number: Any) -> bool:

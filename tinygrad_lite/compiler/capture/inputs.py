@@ -7,10 +7,12 @@ number only the same type.
 
 from __future__ import annotations
 
+import dataclasses
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ from ...engine.graph import Array, Node
 from ...engine.op import Op, Options
 from ...engine.tensor import Tensor, wrap
 from ...engine.views import View, bare, storage_of
+from ...nn import Module
 from ...tree import leaves, tree_map
 from ..program import Instruction
 from ..record import Recorder
@@ -61,14 +64,16 @@ class Slot:
 class Inputs(Recorder):
     def __init__(self, function: Callable[..., Any], history: History) -> None:
         super().__init__()
-        self.history, self.script, self.watch = history, Script(), Watch()
+        self.history, self.script, self.watch = history, Script(), Watch(self.before_line)
         self.survey = Survey(function, history.names, history.loose)
         self.lives = Lives(self.script, self)
         self.entries: dict[int, Entry] = {}
         self.slots: list[Slot] = []
         self.containers: dict[int, tuple[str, Outline]] = {}  # the lists and dicts in loose places, with their names
+        self.batches: dict[int, str] = {}
         self.roots: list[tuple[Any, str]] = []  # the other objects in loose places
         self.found_opaque: set[type[Function]] = set()
+        self.abandoned = False
         self.afterwards = ExitStack()  # undoes what was done to the user's objects for the recording
         names = history.names
         self.needs_grads = names.differentiates or bool({"grad", "_grad"} & (names.attributes | names.library))
@@ -76,15 +81,16 @@ class Inputs(Recorder):
 
     def enter_all(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Take in the state and the arguments. Returns the arguments to call the function with."""
-        self.afterwards.callback(self.replace_stray_lives)
+        self.afterwards.callback(self.lives.close)
         for leaf in leaves((args, kwargs)):
-            if not is_data(leaf) or (isinstance(leaf, Tensor) and self.must_be_fixed(leaf)):
+            if not (is_data(leaf) or is_batch(leaf)) or (isinstance(leaf, Tensor) and self.must_be_fixed(leaf)):
                 self.add_root(leaf, f"a {type(leaf).__name__} argument")
         self.enter_surveyed()
         given = self.enter_items(args, "args", "argument"), self.enter_items(kwargs, "kwargs", "argument")
         self.enter_surveyed()
-        for place, _ in self.survey.places.values() if self.lives.made else ():
-            self.swap(place, following_math(place.get()))
+        for place, value in self.survey.places.values() if self.lives.made else ():
+            if (stand_in := following_math(value)) is not value:
+                self.swap(place, stand_in)
         for kind in self.history.opaque:
             for name, stand_in in stand_ins(kind, self).items():
                 self.swap(Place(kind, name, name, CLASS_ATTRIBUTE), stand_in)
@@ -141,6 +147,11 @@ class Inputs(Recorder):
         elif type(value) in (list, dict) or isinstance(value, tuple):
             script.guard_type(name, value, label)
             return self.enter_items(value, name, label, has_changed)
+        elif is_batch(value):
+            script.guard_type(name, value, label)
+            self.add_root(type(value), label)
+            self.batches[id(value)] = name
+            self.enter_items(vars(value), script.read(f"vars({name})"), label, has_changed)
         elif (
             self.may_swap
             and is_data(value)
@@ -158,6 +169,8 @@ class Inputs(Recorder):
             return self.entries[id(value)].name
         if id(value) in self.containers:
             return self.containers[id(value)][0]
+        if id(value) in self.batches:
+            return self.batches[id(value)]
         known = id(value) in self.survey.seen and not isinstance(value, tuple | np.ndarray)
         return self.script.name(value) if known else None
 
@@ -213,19 +226,12 @@ class Inputs(Recorder):
             place.set(stand_in)
             self.afterwards.callback(lambda: place.get() is stand_in and place.set(original))
 
-    def replace_stray_lives(self) -> None:
-        """The function may have stored stand-ins, and must be left with the real numbers."""
-        self.lives.open = False
-        places = [slot.place for slot in self.slots] + [place for place, _ in self.survey.places.values()]
-        for outline in [*self.survey.outlines, *[outline for _, outline in self.containers.values()]]:
-            places += (
-                items_of(outline.container, "")
-                if outline.has_changed and not isinstance(outline.container, set)
-                else []
-            )
-        for place in places if self.lives.made else ():
-            if type(value := place.get()) in (Live, tuple) and has_lives(value):
-                place.set(tree_map(plain, value))
+    def before_line(self, frame: FrameType) -> None:
+        """Code that has not run before may hand a number to C code, such as json's, which takes no stand-in."""
+        if self.lives.given and (frame.f_code, frame.f_lineno) not in self.history.safe_lines:
+            self.lives.close()
+            self.abandoned = True
+            frame.f_locals.update({name: plain(value) for name, value in frame.f_locals.items()})
 
     def first_change(self) -> str | None:
         changed = (outline.label for _, outline in self.containers.values() if outline.has_changed)
@@ -251,6 +257,13 @@ class Inputs(Recorder):
             super().reveal(data, how)
         else:
             self.found_opaque.add(kind)
+
+
+def is_batch(value: Any) -> bool:
+    """Whether it is a record of tensors, which counts like a dict of them."""
+    is_record = dataclasses.is_dataclass(value) or type(value) is SimpleNamespace
+    plain_object = is_record and not isinstance(value, type | Module) and hasattr(value, "__dict__")
+    return plain_object and any(isinstance(member, Tensor) for member in vars(value).values())
 
 
 def _sharers(tensor: Tensor) -> int:

@@ -25,6 +25,7 @@ from ..program import Instruction
 from ..record import Recorder
 from .places import same
 from .script import Script
+from .strays import replace_everywhere
 
 NUMBERS = (int, float, np.float32, np.float64, np.int32, np.int64)
 
@@ -57,6 +58,12 @@ class Live(LiveNumber):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(pinned(self), dtype, copy=copy or None)
 
+    def __rdivmod__(self, other: Any) -> Any:
+        return follow(divmod, other, self)
+
+    def __array_function__(self, function: Callable[..., Any], kinds: Any, args: Any, kwargs: Any) -> Any:
+        return function(*tree_map(pinned, args), **tree_map(pinned, kwargs))
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or options or any(isinstance(x, Tensor) for x in inputs):
             return getattr(ufunc, method)(*map(pinned, inputs), **tree_map(pinned, options))
@@ -70,28 +77,36 @@ class Lives:
         self.script, self.recorder = script, recorder
         self.open = True  # until the call ends
         self.made: list[Live] = []
+        self.given: list[tuple[Any, str, str]] = []  # the value, name and label of each that did not come from another
         self.arrays: dict[tuple[str, DType | None], Array] = {}
         self.sources: dict[Instruction, str] = {}  # for each program input, the script's name for its array
-        self.pinned_arrays: list[tuple[Live, Array]] = []
+        self.pinned_arrays: list[tuple[Array, Array, str]] = []
 
     def new(self, value: Any, name: str, label: str) -> Live:
         self.script.guard_type(name, value, label)
         if isinstance(value, np.ndarray):
             self.script.guard_layout(name, value, label)
+        self.given.append((value, name, label))
         self.made.append(Live(value, name, label, self))
         return self.made[-1]
 
-    def pin(self, live: Live) -> None:
-        self.script.guard_value(live._name, live._value, f"{live._label} changed, and Python uses its value")
-        if isinstance(live._value, np.ndarray):
-            self.pinned_arrays.append((live, live._value.copy()))
+    def pin(self, value: Any, name: str, label: str) -> None:
+        self.script.guard_value(name, value, f"{label} changed, and Python uses its value")
+        if isinstance(value, np.ndarray):
+            self.pinned_arrays.append((value, value.copy(), label))
+
+    def close(self) -> None:
+        """Put the real values back, wherever the function has stored their stand-ins."""
+        made, self.made, self.open = self.made, [], False
+        replace_everywhere([(live, live._value) for live in made])
 
     def computed(self, function: Callable[..., Any], args: Sequence[Any], result: Any, label: str) -> Any:
         names = [arg._name if type(arg) is Live else self.script.name(arg) for arg in args]
         name = self.script.read(f"{self.script.name(function)}({', '.join(names)})")
         if type(result) in NUMBERS:
             self.script.guard_type(name, result, label)
-            return Live(result, name, label, self)
+            self.made.append(Live(result, name, label, self))
+            return self.made[-1]
         self.script.guard_value(name, result, f"a test on {label} came out differently")
         return result
 
@@ -105,7 +120,7 @@ class Lives:
         return wrap(self.arrays[live._name, dtype])
 
     def first_change(self) -> str | None:
-        changed = (live._label for live, old in self.pinned_arrays if not same(live._value, old))
+        changed = (label for array, old, label in self.pinned_arrays if not same(array, old))
         return next((f"it writes to the NumPy array {label}" for label in changed), None)
 
 
@@ -118,7 +133,7 @@ def pinned(value: Any) -> Any:
     if type(value) is not Live:
         return value
     if value._lives.open:
-        value._lives.pin(value)
+        value._lives.pin(value._value, value._name, value._label)
     return value._value
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter, defaultdict
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from ...engine.graph import LEAF, Node
 from ...engine.primitives import Steps
-from ...engine.tensor import Tensor
-from ...engine.views import View, path_of, steps_of
+from ...engine.tensor import Tensor, wrap
+from ...engine.views import Storage, View, path_of, steps_of
 from ...tree import leaves
 from ..program import Instruction
 from .inputs import Entry, Inputs, Slot
@@ -31,12 +33,22 @@ class Outputs:
         self.inputs, self.script = inputs, inputs.script
         self.written: dict[Entry, Instruction] = {}
         self.rebound: set[Entry] = set()  # by `.data = ...`
+        self.switches: list[str] = []  # the lines that turn requires_grad on or off
+        for entry in inputs.entries.values():
+            self.compare(entry)
+        self.shared: dict[int, Tensor] = {}  # for each storage that several new tensors look into, the whole of it
+        self.describe(result)
+        storages = Counter(made.tensor._storage for made in self.made.values())
+        self.shared = {id(storage): _whole(storage) for storage, count in storages.items() if storage and count > 1}
+        if self.shared:
+            self.describe(result)
+
+    def describe(self, result: Any) -> None:
         self.made: dict[int, Made] = {}
         self.replaced_grads: dict[int, Slot] = {}  # for a new gradient, the place that held an older one
         self.lines: list[str] = []  # to run once the program has
-        for entry in inputs.entries.values():
-            self.compare(entry)
-        for slot in inputs.slots:
+        self.views: dict[int, str] = {}
+        for slot in self.inputs.slots:
             if (value := slot.place.get()) is not slot.given:
                 self.assign(slot, value)
         self.lines.append(f"return {self.recipe(result)}")
@@ -56,7 +68,7 @@ class Outputs:
         if tensor._node is not entry.node:
             if not tensor.is_leaf or (entry.node is not None and entry.node.op is not LEAF):
                 inputs.refuse(f"it writes to {entry.label} inside a graph")
-            self.lines.append(f"{entry.name}.requires_grad_({tensor.requires_grad})")
+            self.switches.append(f"{entry.name}.requires_grad_({tensor.requires_grad})")
 
     def assign(self, slot: Slot, value: Any) -> None:
         place, recipe = slot.place, self.recipe(value)
@@ -78,24 +90,38 @@ class Outputs:
             return self.view_recipe(value) or self.tensor_recipe(value)
         if isinstance(value, VALUES):
             return name(value)
-        if dataclasses.is_dataclass(value) and hasattr(value, "__dict__"):
-            return f"instance({name(type(value))}, {self.recipe(dict(vars(value)))})"
-        if isinstance(value, dict):
-            pairs = "".join(f"{self.recipe(key)}: {self.recipe(item)}, " for key, item in value.items())
-            return f"{name(type(value))}({{{pairs}}})"
-        if isinstance(value, tuple | list):
+        if type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_make")):
             items = tuple_of(map(self.recipe, value))
-            return items if type(value) is tuple else f"{name(type(value))}({'*' * hasattr(value, '_fields')}{items})"
+            return items if type(value) is tuple else f"{name(type(value))}._make({items})"
+        if isinstance(value, dict | list | SimpleNamespace) or dataclasses.is_dataclass(value):
+            return self.object_recipe(value)
         self.inputs.refuse(f"it returns or keeps a {type(value).__name__}; use tensors, in tuples, lists or dicts")
         return "None"
 
+    def object_recipe(self, value: Any) -> str:
+        if isinstance(value, dict):
+            items = "{" + "".join(f"{self.recipe(key)}: {self.recipe(item)}, " for key, item in value.items()) + "}"
+        else:
+            items = f"[*{tuple_of(map(self.recipe, value))}]" if isinstance(value, list) else "None"
+        if type(value) in (dict, list):
+            return items
+        fields = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
+        attributes = {name: getattr(value, name) for name in fields if hasattr(value, name)} | getattr(
+            value, "__dict__", {}
+        )
+        factory = self.script.name(value.default_factory) if isinstance(value, defaultdict) else "None"
+        return f"instance({self.script.name(type(value))}, {items}, {self.recipe(attributes)}, {factory})"
+
     def view_recipe(self, tensor: Tensor) -> str | None:
-        """A view of an input must be one again, so that later writes show in both."""
-        if not isinstance(tensor, View) or (tensor.requires_grad and tensor.is_leaf):
-            return None
-        for entry in self.inputs.entries.values():
-            if entry.tensor._storage is tensor._storage and (steps := _steps_between(entry.tensor, tensor)) is not None:
-                return f"view_again({entry.name}, {self.script.name(steps)}, {tensor._source is not None})"
+        """A view of an input, or of another result, must be one again, so that later writes show in both."""
+        if not isinstance(tensor, View) or (tensor.requires_grad and tensor.is_leaf) or id(tensor) in self.views:
+            return self.views.get(id(tensor))
+        bases = [entry.tensor for entry in self.inputs.entries.values() if entry.tensor._storage is tensor._storage]
+        for base in bases or ([self.shared[id(tensor._storage)]] if id(tensor._storage) in self.shared else []):
+            if (steps := _steps_between(base, tensor)) is not None:
+                again = f"view_again({self.recipe(base)}, {self.script.name(steps)}, {tensor._source is not None})"
+                self.views[id(tensor)] = self.script.variable(again, self.lines)
+                return self.views[id(tensor)]
         return None
 
     def tensor_recipe(self, tensor: Tensor) -> str:
@@ -103,21 +129,27 @@ class Outputs:
             made = self.made[id(tensor)] = Made(tensor, f"t{len(self.made)}", self.inputs.value_of(tensor))
             if type(tensor) not in (Tensor, View):
                 self.inputs.refuse(f"it makes a new {type(tensor).__name__}")
-            if tensor._grad is not None:
-                self.lines.append(f"{made.name}._grad = {self.recipe(tensor._grad)}")
+            attributes = {name: value for name, value in vars(tensor).items() if name not in ("_leaf", "_storage")}
+            if attributes:
+                self.lines.append(f"vars({made.name}).update({self.recipe(attributes)})")
         return self.made[id(tensor)].name
 
     def is_open(self, tensor: Tensor) -> bool:
         """Whether `backward()` could still run from this result."""
         if tensor.grad_fn is None:
             return False
-        nodes = _inside(tensor.grad_fn, {entry.node for entry in self.inputs.entries.values()})
+        nodes = _inside(tensor.grad_fn, {entry.tensor._node for entry in self.inputs.entries.values()})
         if any(node.spent for node in nodes):
             return False
         watched = [node.notes for node in nodes if node.notes is not None]
         if any(notes.hooks or (notes.owner and notes.owner() is not None) for notes in watched):
             self.inputs.refuse("the graph of its result has a hook or a new leaf, and is differentiated outside")
         return True
+
+
+def _whole(storage: Storage) -> Tensor:
+    owner = storage.owner()
+    return wrap(storage.data) if owner is None or owner._storage is not storage else owner
 
 
 def _inside(root: Node, outside: set[Node | None]) -> set[Node]:

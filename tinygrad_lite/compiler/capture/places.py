@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import enum
+import re
 import types
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -11,10 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 MISSING = object()
-VALUES = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...), np.generic, np.dtype, enum.Enum)
+VALUES: tuple[type, ...] = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...))
+VALUES += (np.generic, np.dtype, enum.Enum, re.Pattern)
 
 # How Python reads a place, from its holder and its key.
 ITEM, ATTRIBUTE, CLASS_ATTRIBUTE, GRADIENT = "{}[{}]", "getattr({}, {})", "vars({})[{}]", "{}._grad"
+COMPUTED = "{1}({0})"  # the key is a function of the holder
 
 
 class Place(NamedTuple):
@@ -29,6 +32,8 @@ class Place(NamedTuple):
 
     def get(self) -> Any:
         try:
+            if self.form == COMPUTED:
+                return self.key(self.holder)
             if self.form in (ATTRIBUTE, GRADIENT):
                 return getattr(self.holder, self.key)
             holder = vars(self.holder) if self.form == CLASS_ATTRIBUTE else self.holder

@@ -52,6 +52,7 @@ class ReplayWriter:
             self.run_in_graph()
         else:
             self.run_in_place()
+            script.actions += outputs.switches
         script.actions += outputs.lines
         return Variant(*script.finish(HELPERS), self.program)
 
@@ -133,11 +134,14 @@ class ReplayWriter:
         """For results that are differentiated outside: see gradient.py."""
         script, outputs, recorded = self.script, self.outputs, self.recorded
         if any("backward" in each.options for each in recorded.instructions):
-            for live in self.inputs.lives.made:  # a Function's context keeps the numbers that it was recorded with
-                self.inputs.lives.pin(live)
+            for given in self.inputs.lives.given:  # a Function's context keeps the numbers that it was recorded with
+                self.inputs.lives.pin(*given)
         if any(each.op is CALL for each in recorded.instructions):
             self.inputs.refuse("it has a Function that uses NumPy, and is differentiated outside")
-        nodes = {entry.value: f"{entry.name}._node" for entry in self.inputs.entries.values() if entry.node}
+        nodes = {entry.value: f"{entry.name}._node" for entry in self.inputs.entries.values() if entry.tensor._node}
+        if any(entry.node and not entry.tensor._node for entry in self.inputs.entries.values()):
+            self.inputs.refuse("it freezes a parameter, and is differentiated outside")
+        script.actions += outputs.switches
         wanted = [position for position, value in enumerate(recorded.inputs) if value in nodes]
         run = script.name(Differentiable(self.name, recorded, wanted, self.in_graph, self.native))
         arrays, parents = ([table.get(value, "None") for value in recorded.inputs] for table in (self.arrays, nodes))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .places import Outline, Place
+from .places import ATTRIBUTE, Outline, Place
 
 ReplayFunction = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
@@ -43,6 +43,8 @@ class Script:
         return self.names[id(value)]
 
     def at(self, place: Place, holder: str | None = None) -> str:
+        if place.form == ATTRIBUTE and place.key in ("cell_contents", "__code__", "__defaults__"):  # quicker
+            return f"{holder or self.name(place.holder)}.{place.key}"
         return place.form.format(holder or self.name(place.holder), self.name(place.key))
 
     def variable(self, expression: str, lines: list[str]) -> str:

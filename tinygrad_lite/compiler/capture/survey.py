@@ -9,6 +9,7 @@ from __future__ import annotations
 import builtins
 import collections
 import functools
+import gc
 import sys
 import types
 import weakref
@@ -21,7 +22,8 @@ from ...engine.graph import ancestors
 from ...engine.tensor import Tensor
 from ...nn import Module
 from ...ops.random import default_generator
-from .places import ATTRIBUTE, CLASS_ATTRIBUTE, VALUES, Outline, Place, items_of, same
+from ...tree import leaves
+from .places import ATTRIBUTE, CLASS_ATTRIBUTE, COMPUTED, VALUES, Outline, Place, items_of, same
 from .watch import Names, Origin, origin
 
 MOST_PLACES = 50_000
@@ -52,6 +54,19 @@ def _written_in_python(kind: type) -> bool:
     """Whether instances keep all their state in attributes."""
     has_attributes = "__dict__" in vars(kind) or "__slots__" in vars(kind) or kind.__bases__[0].__dictoffset__
     return bool(kind.__flags__ & HEAP_TYPE and "__module__" in vars(kind) and has_attributes)
+
+
+def _is_installed(module: types.ModuleType) -> bool:
+    path = getattr(module, "__file__", None) or ""
+    return module.__name__.partition(".")[0] in sys.stdlib_module_names or "-packages" in path
+
+
+def _public_names(value: Any) -> tuple[str, ...]:
+    return tuple([name for name in vars(value) if not name.startswith("_")])
+
+
+def _misses(cached_function: Any) -> int:
+    return int(cached_function.cache_info().misses)
 
 
 def _may_hold_parameters(value: Any) -> bool:
@@ -154,15 +169,20 @@ class Survey:
 
     def visit_extras(self, value: Any, label: str) -> None:
         """What users hang on a tensor or a function."""
-        for name in self.names.attributes & vars(value).keys():
+        if self.by_any_name:
+            self.read(Place(value, _public_names, f"the attributes of {label}", COMPUTED))
+        for name in _public_names(value) if self.by_any_name else self.names.attributes & vars(value).keys():
             self.read(Place(vars(value), name, f"{label}.{name}"))
 
     def visit_module(self, module: types.ModuleType) -> None:
         trusted = origin(module.__name__) is not Origin.USER or module.__name__ in PURE_MODULES  # to stay as it is
-        for name in filter(self.wanted, vars(module)) if self.by_any_name and not trusted else self.names.attributes:
-            if name in vars(module) and not name.startswith("__"):
-                place = Place(vars(module), name, f"{module.__name__}.{name}")
-                self.reach([place.get()], place.label) if trusted else self.read(place)
+        names = self.names.attributes & vars(module).keys()
+        if self.by_any_name and not trusted and not _is_installed(module):  # such as a module of settings
+            self.outlines.append(Outline.of(vars(module), module.__name__, count_only=True))
+            names |= {name for name in _public_names(module) if not isinstance(vars(module)[name], types.ModuleType)}
+        for name in sorted(name for name in names if not name.startswith("__")):
+            place = Place(vars(module), name, f"{module.__name__}.{name}")
+            self.reach([place.get()], place.label) if trusted else self.read(place)
 
     def visit_class(self, kind: type, label: str) -> None:
         for base in kind.__mro__:
@@ -172,6 +192,7 @@ class Survey:
             elif not _written_in_python(base):
                 self.refuse(f"it uses {label}, a {base.__module__}.{base.__name__}, whose state cannot be guarded")
             else:
+                self.outlines.append(Outline.of(vars(base), f"the class {base.__name__}", count_only=True))
                 for name, member in vars(base).items():
                     ran = getattr(member, "__code__", None) in self.names.code
                     if ran or (self.wanted(name) and not name.startswith(("__", "_abc_"))):
@@ -196,6 +217,9 @@ class Survey:
                 self.reach([owner], label)
             elif not is_pure(value):
                 self.refuse(f"it calls {label}")
+        elif isinstance(value, functools._lru_cache_wrapper):  # it gives what it gave, until it is cleared
+            self.read(Place(value, _misses, f"the cache of {label}", COMPUTED))
+            self.reach([x for x in leaves(gc.get_referents(value)) if isinstance(x, Tensor | np.ndarray)], f"{label}()")
         elif callable(value) and origin(type(value).__module__) is Origin.CORE and hasattr(value, "__wrapped__"):
             self.reach([value.__wrapped__], label)  # a compiled function, or one of NumPy's
         else:
@@ -212,7 +236,9 @@ class Survey:
             for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
                 if name in self.names.cells:
                     self.read(Place(cell, "cell_contents", name, ATTRIBUTE))
-            self.reach([function.__defaults__, function.__kwdefaults__], f"a default argument of {label}")
+            for name in ("__code__", "__defaults__", "__kwdefaults__"):  # a notebook's autoreload replaces these
+                if getattr(function, name) is not None:
+                    self.read(Place(function, name, f"the definition of {label}", ATTRIBUTE))
         self.visit_extras(function, label)
 
     def visit_object(self, value: Any, label: str) -> None:
@@ -251,11 +277,9 @@ class Survey:
         namespace = object.__getattribute__(value, "__dict__")
         self.outlines.append(Outline.of(namespace, f"the attributes of {label}", count_only=True))
         unwatched = origin(type(value).__module__) is Origin.CORE  # such as a Generator, which our ops read
+        compared = isinstance(value, types.SimpleNamespace)  # its == and repr read everything
         walked = self.walks_modules and isinstance(value, Module)
         for name, member in list(namespace.items()):
-            if (
-                self.wanted(name)
-                or (unwatched and isinstance(member, Tensor))
-                or (walked and _may_hold_parameters(member))
-            ):
+            unnamed = isinstance(member, Tensor) if unwatched else isinstance(member, VALUES) and compared
+            if self.wanted(name) or unnamed or (walked and _may_hold_parameters(member)):
                 self.read(Place(namespace, name, f"{label}.{name}"))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import functools
 import gc
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -27,7 +28,7 @@ class Origin(Enum):
 
 @functools.cache
 def origin(module: str) -> Origin:
-    top, _, rest = module.partition(".")
+    top, _, rest = str(module).partition(".")
     part = rest.partition(".")[0]
     if top == "numpy":
         return Origin.USER if part == "random" else Origin.CORE
@@ -36,6 +37,11 @@ def origin(module: str) -> Origin:
     if part in ("nn", "optim", "utils"):
         return Origin.LIBRARY
     return Origin.TOOL if part in ("viz", "debug", "checkpoint", "datasets", "onnx", "distributed") else Origin.CORE
+
+
+def is_standard(frame: FrameType) -> bool:
+    named = str(frame.f_globals.get("__name__")).partition(".")[0] in sys.stdlib_module_names
+    return named and frame.f_code.co_filename.startswith(("<", os.path.dirname(os.__file__)))
 
 
 @dataclass
@@ -48,6 +54,7 @@ class Names:
     cells: set[str] = field(default_factory=set)  # variables of enclosing functions
     modules: set[str] = field(default_factory=set)  # imported inside a function
     code: set[CodeType] = field(default_factory=set)
+    lines: set[tuple[CodeType, int]] = field(default_factory=set)  # of the user's code
     tools: set[str] = field(default_factory=set)
 
     def add(self, other: Names) -> None:
@@ -72,14 +79,18 @@ class Names:
 def _by_line(code: CodeType, first_line: int) -> dict[int | None, list[tuple[str, str]]]:
     lines: dict[int | None, list[tuple[str, str]]] = {}
     for instruction in dis.get_instructions(code):
-        if instruction.opcode in (*dis.hasname, *dis.hasfree) and instruction.positions:
-            lines.setdefault(instruction.positions.lineno, []).append((instruction.opname, instruction.argval))
+        found = lines.setdefault(instruction.positions and instruction.positions.lineno, [])
+        if instruction.opcode in (*dis.hasname, *dis.hasfree):
+            found.append((instruction.opname, instruction.argval))
+        elif instruction.opname == "MATCH_CLASS":  # a pattern reads attributes without naming them here
+            found.append(("LOAD_ATTR", "getattr"))
     return lines
 
 
 class Watch:
-    def __init__(self) -> None:
-        self.names = Names()
+    def __init__(self, before_line: Callable[[FrameType], None]) -> None:
+        """`before_line` is called the first time that each line of the user's code runs."""
+        self.names, self.before_line = Names(), before_line
         self.seen: set[tuple[int, int, int]] = set()
         self.muted = False  # inside an op or an import
 
@@ -103,7 +114,7 @@ class Watch:
             self.muted = True
             return self.on_import
         source, caller = origin(module), frame.f_back
-        if module.partition(".")[0] in sys.stdlib_module_names and not (caller and caller.f_trace == self.on_user_line):
+        if is_standard(frame) and not (caller and caller.f_trace == self.on_user_line):
             return None  # the standard library, working for us
         self.names.code.add(frame.f_code)
         if source is Origin.TOOL:
@@ -129,9 +140,13 @@ class Watch:
         return self.on_library_line
 
     def on_user_line(self, frame: FrameType, event: str, arg: Any) -> Callable[..., Any]:
+        if event == "line" and (frame.f_code, frame.f_lineno) not in self.names.lines:
+            self.names.lines.add((frame.f_code, frame.f_lineno))
+            self.before_line(frame)
         for opname, name in self.new_names(frame):
-            if opname == "IMPORT_NAME":
-                self.names.modules.add(name)
+            if opname == "IMPORT_NAME":  # absolute, or relative to any enclosing package
+                parts = str(frame.f_globals.get("__package__") or "").split(".")
+                self.names.modules |= {".".join(filter(None, [*parts[:n], name])) for n in range(len(parts) + 1)}
             elif dis.opmap[opname] in dis.hasfree:
                 self.names.cells.add(name)
             elif opname.endswith(("_GLOBAL", "_NAME")):
