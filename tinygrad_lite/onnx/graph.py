@@ -141,6 +141,13 @@ def _reduction(kind: str) -> Callable[..., str]:
     return translate
 
 
+def _top(graph: Graph, step: Instruction, x: str, k: int, descending: bool) -> str:
+    dtype = step.inputs[0].dtype
+    if dtype.kind == "f":  # NaN sorts last, where ONNX gives it no place
+        x = graph.add("Where", graph.add("IsNaN", x), dtype.type(np.inf), graph.add("Min", x, np.finfo(dtype).max))
+    return graph.arithmetic(step, "TopK", x, [k], largest=int(descending), results=2)
+
+
 # The ops that are one node with the same inputs.
 ARITHMETIC: dict[Op, str] = {
     **{getattr(basic, kind.upper()): kind for kind in ("Neg", "Sub", "Mul", "Div", "Abs", "Relu", "Where")},
@@ -184,7 +191,5 @@ TRANSLATIONS: dict[Op, Callable[..., str]] = {
     reduce.ARGMIN: _reduction("ArgMin"),
     scan.PROD: _reduction("ReduceProd"),
     scan.CUMSUM: lambda graph, step, x: graph.arithmetic(step, "CumSum", x, -1),
-    scan.TOP: lambda graph, step, x, k, descending: graph.arithmetic(
-        step, "TopK", x, [k], largest=int(descending), results=2
-    ),
+    scan.TOP: _top,
 }
