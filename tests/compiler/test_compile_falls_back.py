@@ -72,6 +72,8 @@ CAUSES = {
     "seen": appending,
     "NumPy array count": counting_in_numpy,
     "print": lambda: lambda x: (print(end=""), x)[1],
+    "adds a hook": lambda: lambda x: (x.requires_grad_().register_hook(lambda grad: grad * 2), x * 3)[1],
+    "cannot be guarded": lambda: (lambda k: (lambda v: lambda x: x * v(1.0))(np.vectorize(lambda a: a * k)))(2),
     "catches an error": lambda: catching,
 }
 
@@ -264,4 +266,4 @@ def test_keys_and_names_never_become_code():
     for i in range(6):
         settings[key] = float(i)
         assert f(tl.ones(1), **{key: tl.ones(1)})[key].item() == i + 1
-    assert f.replays and "exit" not in f.source
+    assert f.replays

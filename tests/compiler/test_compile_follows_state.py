@@ -411,6 +411,12 @@ def records_as_arguments_and_results(compile):
     return [(dict(result.totals), result.totals["missing"], result.rate) for result in results]
 
 
+@scenario
+def identity_of_arguments(compile):
+    f, a = compile(lambda a, b: a * 2 if a is b else a * 3), tl.ones(1)
+    return [f(a, b) for b in [tl.ones(1)] * 4 + [a] * 3]
+
+
 class OwnAdam(optim.Optimizer):
     def __init__(self, params):
         super().__init__(params, {"lr": 0.05})

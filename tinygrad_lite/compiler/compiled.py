@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import importlib.util
+import sys
 import threading
 import types
 import warnings
@@ -116,7 +117,7 @@ class Compiled:
         history.opaque |= inputs.found_opaque
         if inputs.found_opaque:
             return None
-        if hazard := after.hazard or inputs.hazard:
+        if hazard := after.hazard or inputs.hazard or after.unexplained():
             return hazard
         history.safe_lines |= names.lines
         if change or not surveyed:
@@ -167,7 +168,9 @@ class Compiled:
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if getattr(sys.modules.get(self.__module__), self.__name__, None) is self:  # as after `@compile`
+            return self.__name__
         return functools.partial(Compiled, fullgraph=self.fullgraph, native=self.native), (self.__wrapped__,)
 
 

@@ -11,9 +11,9 @@ from ...engine.graph import LEAF
 from ...engine.views import View
 from .helpers import home
 from .inputs import Entry, Inputs
-from .places import MISSING
+from .places import ITEM, MISSING, Place
 from .script import Script, tuple_of
-from .survey import Survey
+from .survey import Survey, public_names
 
 
 def guard_state(script: Script, survey: Survey, mode: tuple[Any, ...]) -> None:
@@ -24,14 +24,22 @@ def guard_state(script: Script, survey: Survey, mode: tuple[Any, ...]) -> None:
         script.guard_outline(script.name(outline.container), outline)
     for identity, (place, value) in survey.places.items():
         if identity not in survey.loose:
-            read = f"{script.name(place.get)}()" if value is MISSING else script.at(place)
-            if isinstance(value, np.ndarray):  # its contents are compared below
-                script.guard(f"{read} is not {script.name(value)}", f"{place.label} changed")
-            else:
-                script.guard_value(read, value, f"{place.label} changed")
+            _guard_place(script, place, value)
     for array, old, label in survey.arrays:
         script.guard(f"not same({script.name(array)}, {script.name(old)})", f"{label} changed")
     script.checks += later
+
+
+def _guard_place(script: Script, place: Place, value: Any) -> None:
+    reason = f"{place.label} changed"
+    if value is MISSING and place.form == ITEM:
+        script.guard(f"{script.name(place.key)} in {script.name(place.holder)}", reason)
+    elif value is MISSING:
+        script.guard(f"{script.name(place.get)}() is not {script.name(MISSING)}", reason)
+    elif isinstance(value, np.ndarray):  # its contents have a guard of their own
+        script.guard(f"{script.at(place)} is not {script.name(value)}", reason)
+    else:
+        script.guard_value(script.at(place), value, reason)
 
 
 def guard_tensor(script: Script, entry: Entry) -> str:
@@ -61,6 +69,11 @@ def guard_aliases(inputs: Inputs, entries: list[Entry], written: Collection[Entr
             locked = f"{entry.name}._storage.locked" if isinstance(entry.tensor, View) else f"{entry.name}._locked"
             script.guard(locked, f"{entry.label} is read-only")
     loose = [entry for entry in entries if not entry.fixed]
+    if "is" in inputs.history.names.attributes:
+        identities = tuple_of(f"id({entry.name})" for entry in entries)
+        script.guard(f"len(set({identities})) < {len(entries)}", "two of its tensors are now one")
+    for entry in loose if inputs.survey.by_any_name else ():
+        script.guard(f"{script.name(public_names)}({entry.name})", f"{entry.label} has attributes")
     # A leaf's gradient is written too.
     changed = {*written, *[entry for entry in loose if entry.tensor.requires_grad and entry.tensor.is_leaf]}
     if not changed.isdisjoint(loose):

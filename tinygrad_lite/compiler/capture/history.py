@@ -32,6 +32,7 @@ class History:
     opaque: set[type[Function]] = field(default_factory=set)  # the Functions that work in NumPy
 
     def loosen_what_changed(self) -> None:
+        self.loose = {identity: place for identity, place in self.loose.items() if identity in self.places}
         for identity, (place, old) in self.places.items():
             new = place.get()
             if same(old, new) or (isinstance(new, list | dict) and type(old) is not type(new)):

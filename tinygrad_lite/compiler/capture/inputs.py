@@ -30,9 +30,9 @@ from ..record import Recorder
 from .callouts import running_function, stand_ins
 from .history import History, is_data
 from .live import NUMBERS, Live, Lives, following_math, has_lives, pinned, plain
-from .places import CLASS_ATTRIBUTE, GRADIENT, Outline, Place, items_of
+from .places import CLASS_ATTRIBUTE, GRADIENT, VALUES, Outline, Place, items_of
 from .script import Script
-from .survey import Survey, has_lasting_graph
+from .survey import Survey, has_lasting_graph, public_names
 from .watch import Watch
 
 
@@ -48,6 +48,7 @@ class Entry:
     node: Node | None
     storage: int  # its identity
     is_grad: bool = False
+    trimmings: tuple[Any, ...] = ()
 
 
 @dataclass
@@ -100,7 +101,7 @@ class Inputs(Recorder):
         """An argument that brings more than its numbers: attributes, hooks, or a graph for `backward()` to reuse."""
         hooks = tensor._node is not None and tensor._node.notes is not None and tensor._node.notes.hooks
         reused = self.history.names.differentiates and (has_lasting_graph(tensor) or (tensor.is_leaf and hooks))
-        return bool(reused or self.history.names.attributes & vars(tensor).keys())
+        return bool(reused or any(map(self.survey.wanted, public_names(tensor))))
 
     def add_root(self, value: Any, label: str) -> None:
         self.survey.explore(value, label)
@@ -171,7 +172,7 @@ class Inputs(Recorder):
             return self.containers[id(value)][0]
         if id(value) in self.batches:
             return self.batches[id(value)]
-        known = id(value) in self.survey.seen and not isinstance(value, tuple | np.ndarray)
+        known = id(value) in self.survey.seen and not isinstance(value, (tuple, np.ndarray, *VALUES))
         return self.script.name(value) if known else None
 
     def enter_items(self, container: Any, name: str, label: str, has_changed: bool = False) -> Any:
@@ -200,6 +201,7 @@ class Inputs(Recorder):
         if not tensor.is_leaf and not (fixed and has_lasting_graph(tensor)):
             problem = f"it differentiates through {label}, which comes from a graph outside it"
             self.afterwards.enter_context(tensor.register_hook(lambda grad: self.refuse(problem)))
+        entry.trimmings = trimmings_of(tensor)
         return entry
 
     def own_array(self, tensor: Tensor) -> Array:
@@ -257,6 +259,12 @@ class Inputs(Recorder):
             super().reveal(data, how)
         else:
             self.found_opaque.add(kind)
+
+
+def trimmings_of(tensor: Tensor) -> tuple[Any, ...]:
+    """What can be added to a tensor besides its numbers: attributes, hooks, and a request to keep its gradient."""
+    notes = tensor._node and tensor._node.notes
+    return public_names(tensor), tuple(notes.hooks) if notes else (), bool(notes and notes.owner and not tensor.is_leaf)
 
 
 def is_batch(value: Any) -> bool:

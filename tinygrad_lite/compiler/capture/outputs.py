@@ -13,7 +13,7 @@ from ...engine.tensor import Tensor, wrap
 from ...engine.views import Storage, View, path_of, steps_of
 from ...tree import leaves
 from ..program import Instruction
-from .inputs import Entry, Inputs, Slot
+from .inputs import Entry, Inputs, Slot, trimmings_of
 from .live import Live
 from .places import GRADIENT, ITEM, VALUES
 from .script import tuple_of
@@ -65,6 +65,8 @@ class Outputs:
             self.rebound.add(entry)
         if (tensor.shape, tensor.dtype) != (entry.value.shape, entry.value.dtype):
             inputs.refuse(f"it changes the shape or dtype of {entry.label}")
+        if trimmings_of(tensor) != entry.trimmings and (tensor.is_leaf or tensor._node is entry.node):
+            inputs.refuse(f"it adds a hook or an attribute to {entry.label}, or calls retain_grad on it")
         if tensor._node is not entry.node:
             if not tensor.is_leaf or (entry.node is not None and entry.node.op is not LEAF):
                 inputs.refuse(f"it writes to {entry.label} inside a graph")

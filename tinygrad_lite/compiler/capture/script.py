@@ -5,6 +5,7 @@ Objects and keys go into its namespace under made-up names, so no text of the us
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -90,4 +91,8 @@ class Script:
         source = "\n    ".join(["def replay(args, kwargs):", *lines, *self.actions])
         self.namespace.update(helpers)
         exec(compile(source, "<replay>", "exec"), self.namespace)
-        return self.namespace.pop("replay"), source
+        return self.namespace.pop("replay"), re.sub(r"(?m)(?<=: return )c\d+$", self.spelled_out, source)
+
+    def spelled_out(self, name: re.Match[str]) -> str:
+        """For a reader, the reason of a miss in place of its name. This text is never run."""
+        return repr(self.namespace[name[0]])

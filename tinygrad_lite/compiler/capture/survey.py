@@ -20,9 +20,8 @@ import numpy as np
 
 from ...engine.graph import ancestors
 from ...engine.tensor import Tensor
-from ...nn import Module
+from ...nn import Module, Parameter
 from ...ops.random import default_generator
-from ...tree import leaves
 from .places import ATTRIBUTE, CLASS_ATTRIBUTE, COMPUTED, VALUES, Outline, Place, items_of, same
 from .watch import Names, Origin, origin
 
@@ -61,12 +60,17 @@ def _is_installed(module: types.ModuleType) -> bool:
     return module.__name__.partition(".")[0] in sys.stdlib_module_names or "-packages" in path
 
 
-def _public_names(value: Any) -> tuple[str, ...]:
+def public_names(value: Any) -> tuple[str, ...]:
     return tuple([name for name in vars(value) if not name.startswith("_")])
 
 
-def _misses(cached_function: Any) -> int:
-    return int(cached_function.cache_info().misses)
+def _cached(function: Any) -> tuple[Any, ...]:
+    """The arguments and results that an `lru_cache` holds. Only the garbage collector can list them."""
+    held = [x for x in gc.get_referents(function) if x is not vars(function) and x is not function.__wrapped__]
+    tables = [x for x in held if type(x) is dict]
+    if function.cache_info().maxsize is None:
+        return tuple(tables[0].items())
+    return tuple([x for x in held if x is not tables[-1]])  # that table holds only links to the others
 
 
 def _may_hold_parameters(value: Any) -> bool:
@@ -98,13 +102,13 @@ class Survey:
         self.arrays: list[tuple[Any, Any, str]] = []  # each with a copy and a label
         self.tensors: list[tuple[Tensor, str]] = []
         self.hazard = next((f"it calls {module}" for module in names.tools), None)
+        self.functions: set[types.CodeType] = set()
         self.seen: dict[int, Any] = {}
         # First come, first served, so that each thing is labelled by its shortest path.
         self.waiting = collections.deque[tuple[Any, str]]([(default_generator.counter, "the random generator")])
         for (_, name), namespace in names.globals.items():
-            if name in namespace:
-                self.read(Place(namespace, name, name))
-            else:
+            self.read(Place(namespace, name, name))
+            if name not in namespace:
                 self.reach([getattr(builtins, name, None)], name)
         for name in names.modules:
             self.reach([sys.modules.get(name), sys.modules.get(name.partition(".")[0])], name)
@@ -120,11 +124,19 @@ class Survey:
                 return f"it writes to the NumPy array {label}"
         return next((f"it adds to or takes from {each.label}" for each in self.outlines if each.has_changed), None)
 
+    def unexplained(self) -> str | None:
+        """A closure that ran, though nothing in reach leads to it and the call did not make it, may read anything."""
+        ran = {code for code, _ in self.names.lines}
+        made = {constant for code in ran for constant in code.co_consts if isinstance(constant, types.CodeType)}
+        hidden = [code for code in ran - made - self.functions if set(code.co_freevars) - {"__class__"}]
+        return f"it calls {hidden[0].co_qualname} in a way that cannot be guarded" if hidden else None
+
     def explore(self, value: Any, label: str) -> None:
         self.waiting.append((value, label))
         while self.waiting and len(self.places) <= MOST_PLACES:
             value, label = self.waiting.popleft()
-            if id(value) not in self.seen and not isinstance(value, VALUES + INERT) and type(value) is not object:
+            is_plain = isinstance(value, INERT) or (isinstance(value, VALUES) and not type(value).__dictoffset__)
+            if id(value) not in self.seen and not is_plain and type(value) is not object:
                 self.seen[id(value)] = value
                 self.visit(value, label)
         if self.waiting:
@@ -137,7 +149,9 @@ class Survey:
         value = place.get()
         self.places[place.identity] = (place, value)
         if place.identity not in self.loose:
-            self.waiting.append((value, place.label))
+            # A parameter is best known by its path through the model, so modules go first.
+            first = isinstance(value, Module | Parameter) and isinstance(place.key, str)
+            (self.waiting.appendleft if first else self.waiting.append)((value, place.label))
 
     def reach(self, values: Iterable[Any], label: str) -> None:
         self.waiting += [(value, label) for value in values]
@@ -152,6 +166,9 @@ class Survey:
             self.refuse(f"it reads the NumPy array {label}; make that a tensor once, outside")
         elif isinstance(value, np.ndarray):
             self.arrays.append((value, value.copy(), label))
+        elif isinstance(value, VALUES):  # a member of an Enum, or a number with attributes
+            self.reach([getattr(value, "_value_", None)], label)
+            self.visit_attributes(value, label)
         elif isinstance(value, types.ModuleType):
             self.visit_module(value)
         elif isinstance(value, type):
@@ -162,6 +179,7 @@ class Survey:
     def visit_tensor(self, tensor: Tensor, label: str) -> None:
         self.tensors.append((tensor, label))
         self.visit_extras(tensor, label)
+        self.reach([type(tensor)], label)
         if tensor._node is not None and (tensor.is_leaf or has_lasting_graph(tensor)) and self.names.differentiates:
             notes = ancestors(tensor._node)[0].annotate()  # of the leaf, where the gradient ends
             self.reach([notes.hooks], f"the hooks of {label}")
@@ -170,8 +188,8 @@ class Survey:
     def visit_extras(self, value: Any, label: str) -> None:
         """What users hang on a tensor or a function."""
         if self.by_any_name:
-            self.read(Place(value, _public_names, f"the attributes of {label}", COMPUTED))
-        for name in _public_names(value) if self.by_any_name else self.names.attributes & vars(value).keys():
+            self.read(Place(value, public_names, f"the attributes of {label}", COMPUTED))
+        for name in public_names(value) if self.by_any_name else self.names.attributes & vars(value).keys():
             self.read(Place(vars(value), name, f"{label}.{name}"))
 
     def visit_module(self, module: types.ModuleType) -> None:
@@ -179,7 +197,7 @@ class Survey:
         names = self.names.attributes & vars(module).keys()
         if self.by_any_name and not trusted and not _is_installed(module):  # such as a module of settings
             self.outlines.append(Outline.of(vars(module), module.__name__, count_only=True))
-            names |= {name for name in _public_names(module) if not isinstance(vars(module)[name], types.ModuleType)}
+            names |= {name for name in public_names(module) if not isinstance(vars(module)[name], types.ModuleType)}
         for name in sorted(name for name in names if not name.startswith("__")):
             place = Place(vars(module), name, f"{module.__name__}.{name}")
             self.reach([place.get()], place.label) if trusted else self.read(place)
@@ -217,9 +235,9 @@ class Survey:
                 self.reach([owner], label)
             elif not is_pure(value):
                 self.refuse(f"it calls {label}")
-        elif isinstance(value, functools._lru_cache_wrapper):  # it gives what it gave, until it is cleared
-            self.read(Place(value, _misses, f"the cache of {label}", COMPUTED))
-            self.reach([x for x in leaves(gc.get_referents(value)) if isinstance(x, Tensor | np.ndarray)], f"{label}()")
+        elif isinstance(value, functools._lru_cache_wrapper):
+            self.read(Place(value, _cached, f"the cache of {label}", COMPUTED))
+            self.reach([value.__wrapped__], label)
         elif callable(value) and origin(type(value).__module__) is Origin.CORE and hasattr(value, "__wrapped__"):
             self.reach([value.__wrapped__], label)  # a compiled function, or one of NumPy's
         else:
@@ -233,6 +251,7 @@ class Survey:
                 self.refuse(f"it calls {label}")
             self.reach([getattr(function, "__wrapped__", None)], label)  # as after vmap(f), or @no_grad()
         elif function.__code__ in self.names.code:
+            self.functions.add(function.__code__)
             for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
                 if name in self.names.cells:
                     self.read(Place(cell, "cell_contents", name, ATTRIBUTE))
@@ -280,6 +299,6 @@ class Survey:
         compared = isinstance(value, types.SimpleNamespace)  # its == and repr read everything
         walked = self.walks_modules and isinstance(value, Module)
         for name, member in list(namespace.items()):
-            unnamed = isinstance(member, Tensor) if unwatched else isinstance(member, VALUES) and compared
+            unnamed = isinstance(member, Tensor | np.ndarray) if unwatched else isinstance(member, VALUES) and compared
             if self.wanted(name) or unnamed or (walked and _may_hold_parameters(member)):
                 self.read(Place(namespace, name, f"{label}.{name}"))

@@ -82,6 +82,8 @@ def _by_line(code: CodeType, first_line: int) -> dict[int | None, list[tuple[str
         found = lines.setdefault(instruction.positions and instruction.positions.lineno, [])
         if instruction.opcode in (*dis.hasname, *dis.hasfree):
             found.append((instruction.opname, instruction.argval))
+        elif instruction.opname == "IS_OP":
+            found.append(("LOAD_ATTR", "is"))
         elif instruction.opname == "MATCH_CLASS":  # a pattern reads attributes without naming them here
             found.append(("LOAD_ATTR", "getattr"))
     return lines
@@ -111,6 +113,8 @@ class Watch:
         if self.muted:
             return None
         if module.startswith(("importlib", "_frozen_importlib")):  # an import happens once, and is not part of a step
+            if frame.f_code.co_name == "import_module" and frame.f_back and frame.f_back.f_trace == self.on_user_line:
+                self.names.modules.add(str(frame.f_locals["name"]))
             self.muted = True
             return self.on_import
         source, caller = origin(module), frame.f_back

@@ -26,10 +26,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...engine.dtypes import DType, float32, float64
+from ...engine.dtypes import DType, float32, float64, int64
 from ...engine.graph import Array
 from ...engine.op import Shape
-from ...engine.primitives import CAST, SUM
+from ...engine.primitives import ADD, CAST, SUM
+from ...ops.elementwise import MUL, SUB
 from ...ops.reduce import AMAX
 from ..program import Instruction
 from .forms import CHECK, GATHER, VECTORISED, WRITE, is_check
@@ -277,6 +278,8 @@ class Writer:
         if is_check(member) and member.op is not CHECK:
             self.line(f"failed |= ~{operands[1]}")
             return self.line(f"{name} = {operands[0]}")
+        if member.dtype == int64 and member.op in (ADD, SUB, MUL):  # LLVM assumes that a signed one never overflows
+            operands = [f"uint64({operand})" for operand in operands]
         position = self.offset(self.strides.get(("position", member), (0,) * len(self.loop.space)))
         text = _template(str(member.op.scalar), member.dtype).format(*operands, position=position, **member.options)
         exact = member.dtype in (float32, float64) and member.op is not CAST and "int(" not in text

@@ -40,7 +40,7 @@ from math import (
 from typing import Any
 
 import numba
-from numba import boolean, float32, float64, int8, int16, int32, int64, uint8
+from numba import boolean, float32, float64, int8, int16, int32, int64, uint8, uint64
 from numpy import ceil, floor, log2, rint, trunc
 
 from ...ops import random
