@@ -193,3 +193,10 @@ M = tl.ones(2, 3)
 def test_errors_name_the_cause_and_the_fix(call, message):
     with pytest.raises((RuntimeError, TypeError), match=message):
         call()
+
+
+def test_topk_breaks_ties_like_the_stable_sort():
+    x = tl.tensor([[1.0] * 12, [0, 5, 2, 2, 2, 1, 0, 0, 0, float("nan"), 0, 0], list(range(12))])
+    for rows in (x, x[2:]):
+        for k, largest in ((1, True), (3, True), (1, False), (3, False)):
+            assert tl.equal(rows.topk(k, largest=largest).indices, rows.argsort(descending=largest)[:, :k])

@@ -139,7 +139,7 @@ class Compiled:
         if self._failures > 1:
             self._pauses[self.reasons[-1]] = 2 ** min(self._failures, 12)  # recording is slow, so try ever less often
         if self._failures == 2:
-            warnings.warn(f"{message}. It runs eagerly.", CompileWarning, stacklevel=4)
+            warnings.warn(f"{message}. Such calls run eagerly.", CompileWarning, stacklevel=4)
 
     @property
     def program(self) -> Program:
@@ -170,7 +170,7 @@ class Compiled:
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         if getattr(sys.modules.get(self.__module__), self.__name__, None) is self:  # as after `@compile`
-            return self.__name__
+            return str(self.__name__)
         return functools.partial(Compiled, fullgraph=self.fullgraph, native=self.native), (self.__wrapped__,)
 
 

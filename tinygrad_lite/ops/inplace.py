@@ -41,6 +41,7 @@ def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     method.__name__ = method.__qualname__ = f"{name}_"
     method.__doc__ = f"`{name}`, in place."
+    method.__wrapped__ = function  # type: ignore[attr-defined]
     return method
 
 

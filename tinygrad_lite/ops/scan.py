@@ -125,11 +125,15 @@ def _argsort(x: Array, descending: bool) -> Array:
 def _top(x: Array, k: int, descending: bool) -> Array:
     """The first k of `_argsort`, without sorting the rest."""
     size = x.shape[-1]
-    if not 0 < 4 * k <= size:
-        return _argsort(x, descending)[..., :k].copy()
-    chosen = np.argpartition(x, size - k)[..., size - k :] if descending else np.argpartition(x, k - 1)[..., :k]
-    chosen = np.sort(chosen)
-    return np.take_along_axis(chosen, _argsort(np.take_along_axis(x, chosen, -1), descending), -1)
+    if 0 < 4 * k <= size:
+        last = (
+            np.partition(x, size - k)[..., size - k, None] if descending else np.partition(x, k - 1)[..., k - 1, None]
+        )
+        among = ~(x < last) if descending else x <= last
+        if (among.sum(-1) == k).all():  # or else a tie for the last place needs the full sort
+            chosen = np.nonzero(among)[-1].reshape(*x.shape[:-1], k)
+            return np.take_along_axis(chosen, _argsort(np.take_along_axis(x, chosen, -1), descending), -1)
+    return _argsort(x, descending)[..., :k].copy()
 
 
 ARGSORT = Op("argsort", _argsort)

@@ -141,7 +141,8 @@ class Inputs(Recorder):
         if known := self.name_of(value):
             script.guard(f"{name} is not {known}", f"{label} is another object")
         elif isinstance(value, Tensor):
-            script.guard_type(name, value, label)
+            kinds = (Tensor, View) if type(value) in (Tensor, View) else (type(value),)
+            script.guard(f"type({name}) not in {script.name(kinds)}", f"the type of {label} changed")
             self.enter_grad(self.add_tensor(value, name, label, fixed=False))
             if self.must_be_fixed(value) and value.is_leaf:
                 self.refuse(f"{label} is replaced between calls, and has hooks or attributes")

@@ -136,6 +136,8 @@ class ReplayWriter:
         if any("backward" in each.options for each in recorded.instructions):
             for given in self.inputs.lives.given:  # a Function's context keeps the numbers that it was recorded with
                 self.inputs.lives.pin(*given)
+            if len(self.in_graph) > 1:  # its backward would see their gradients one by one, and it need not be linear
+                self.inputs.refuse("it has a Function and several results, and is differentiated outside")
         if any(each.op is CALL for each in recorded.instructions):
             self.inputs.refuse("it has a Function that uses NumPy, and is differentiated outside")
         nodes = {entry.value: f"{entry.name}._node" for entry in self.inputs.entries.values() if entry.tensor._node}
