@@ -24,6 +24,7 @@ from .engine.dtypes import (
     set_default_dtype,
     uint8,
 )
+from .engine.heap import keep_freed_memory as _keep_freed_memory
 from .engine.state import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from .engine.tensor import Tensor
 from .engine.views import detach
@@ -237,6 +238,8 @@ from .ops.shape import (
 from .ops.shape import expand as broadcast_to
 
 __version__ = "0.1.0"
+
+_keep_freed_memory()
 
 half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
 clip, concat, concatenate = clamp, cat, cat

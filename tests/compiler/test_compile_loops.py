@@ -2,7 +2,7 @@
 
 import pytest
 from compiler.twins import run_twins
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import tinygrad_lite as tl
@@ -47,7 +47,7 @@ def written(a, b, i):
 moves = st.tuples(st.sampled_from(MOVES), *[st.integers(0, 2)] * 4)
 
 
-@settings(max_examples=max(settings().max_examples // 2, 4))
+@settings(max_examples=max(settings().max_examples // 2, 4), phases=[Phase.generate])  # shrinking compiles too much
 @given(st.lists(moves, min_size=3, max_size=6))
 def test_random_loops_with_every_step_shared(program):
     from tinygrad_lite.compiler.native import blas, lower
@@ -61,7 +61,7 @@ def test_random_loops_with_every_step_shared(program):
             values = [w, x, w * x]
             for function, first, second, i, j in functions:
                 values.append(function(values[-1 - first // 2], values[-1 - second], i, j))
-            (grad,) = tl.autograd.grad((values[-1] * values[2]).sum(), w)
+            (grad,) = tl.autograd.grad((values[-1] * values[2] + w).sum(), w)  # never all zero
             w.data -= grad.tanh() / 10
             return values[-1].detach(), values[-2].detach().sum(0), grad
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from .dispatch import apply, as_operand
 from .errors import ShapeError
-from .graph import SMALL, Node, ancestors
+from .graph import LEAF, SMALL, Node, ancestors
 from .primitives import CLONE, EXPAND, sum_to
 from .state import GradMode, local
 from .tensor import Tensor, wrap
@@ -60,6 +60,9 @@ class Walk:
                 op = node.op
                 if usual and not (node.notes or node.spent or op.selects or op.joint_rule or node in uses):
                     self.visit(node)
+                elif op is LEAF:
+                    self.report(node)
+                    del self.grads[node]
                 else:
                     self.visit_with_care(node)
         return self.found

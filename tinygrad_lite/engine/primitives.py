@@ -51,7 +51,7 @@ CAST: Op = Op(
     reads_values=False,
 )
 
-_BITS = {1: np.int8, 2: np.int16, 4: np.int32, 8: np.int64}
+_BITS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
 
 
 def _keep(x: Array, condition: Array) -> Array:
@@ -59,7 +59,11 @@ def _keep(x: Array, condition: Array) -> Array:
         return x if condition else x.dtype.type(0)
     # `x * condition` would turn inf into NaN, and np.where stalls on a condition that it cannot predict.
     # Multiplying the bits as integers has neither fault.
-    return np.multiply(x.view(_BITS[x.itemsize]), condition).view(x.dtype)
+    bits = x.view(_BITS[x.itemsize])
+    if condition.ndim > 2 and condition.shape == np.broadcast_shapes(x.shape, condition.shape):
+        # The condition has the forward pass's layout in memory, which the rest of the backward pass should get too.
+        return np.multiply(bits, condition, out=np.empty_like(condition, bits.dtype)).view(x.dtype)
+    return np.multiply(bits, condition).view(x.dtype)
 
 
 # x where the condition holds, and exactly 0 elsewhere, whatever x is there.
@@ -121,13 +125,33 @@ def unreduce(g: Value, shape: Shape, dims: Shape) -> Value:
     return g if g.ndim in (0, len(shape)) else RESHAPE(g, shape=tuple(kept))
 
 
+LONG = 4096  # terms; in a longer float32 sum the rounding errors show, unless they are added pairwise
+
+
+@functools.lru_cache(maxsize=64)
+def _ones(count: int, dtype: Any) -> Array:
+    return np.ones(count, dtype)
+
+
 def _sum(x: Array, dims: Shape, keepdim: bool) -> Array:
-    if x.size > 4096 and dims == (-1,) and 1 < x.shape[-1] <= 4 and x.itemsize > 2:
-        total = functools.reduce(operator.add, np.moveaxis(x, -1, 0))  # NumPy pays for each row, however short
-        return total[..., None] if keepdim else total
-    # NumPy adds pairwise only along contiguous memory. Across it, errors grow with the count of terms.
+    shape = x.shape
     add: Any = np.add
-    long = x.dtype.kind == "f" and (x.itemsize == 2 or (x.size > 4096 and any(x.shape[d] > 4096 for d in dims)))
+    if (
+        len(dims) == 1
+        and len(shape) > 1
+        and x.dtype.char in "fd"
+        and 0 < shape[dims[0]] <= LONG
+        and x.flags.c_contiguous
+    ):
+        # NumPy pays for each row, however short. As a product with ones, BLAS does it several times as fast.
+        if dims[0] == -1:
+            total = x.reshape(-1, shape[-1]).dot(_ones(shape[-1], x.dtype))
+            return total.reshape(shape[:-1] + (1,) if keepdim else shape[:-1])
+        if len(shape) == 2:
+            total = _ones(shape[0], x.dtype).dot(x)
+            return total[None] if keepdim else total
+    # NumPy adds pairwise only along contiguous memory. Across it, errors grow with the count of terms.
+    long = x.dtype.kind == "f" and (x.itemsize == 2 or (x.size > LONG and any(shape[dim] > LONG for dim in dims)))
     if long and (x.itemsize == 2 or len(dims) < x.ndim):
         return add.reduce(x, dims, np.float64, keepdims=keepdim).astype(x.dtype)
     return add.reduce(x, dims, x.dtype, keepdims=keepdim)
@@ -147,9 +171,10 @@ def sum_to(g: Value, shape: Shape) -> Value:
     """Undo broadcasting: an element that was used many times gets the sum of its copies' gradients."""
     if g.ndim > len(shape):
         g = SUM(g, dims=tuple(range(-g.ndim, -len(shape))), keepdim=False)
-    if g.shape != shape:
-        stretched = tuple([dim for dim in range(-g.ndim, 0) if shape[dim] == 1 and g.shape[dim] != 1])
-        g = SUM(g, dims=stretched, keepdim=True) if stretched else g
+    if g.shape == shape:
+        return g
+    stretched = tuple([dim for dim in range(-g.ndim, 0) if shape[dim] == 1 and g.shape[dim] != 1])
+    g = SUM(g, dims=stretched, keepdim=True) if stretched else g
     return g if g.shape == shape else EXPAND(g, shape=shape)
 
 

@@ -99,9 +99,15 @@ class Change(NamedTuple):
 
 def write(target: Tensor, value: Tensor, *where: Any) -> None:
     """Put `value`, which has the target's dtype, into `target`, or into part of it (see Change)."""
+    state = local.state
+    if not (where or state.grad_enabled or state.tracer or target._storage or target._locked):
+        data = value._data
+        if data.shape == target._data.shape:  # as in every optimizer's step, there is nothing to check or to tell
+            target._data = data
+            return
     change = Change(value, *where)
     top = check_write(target, value, *change.indices)
-    recording = local.state.grad_enabled and (top._node is not None or value._node is not None)
+    recording = state.grad_enabled and (top._node is not None or value._node is not None)
     if not isinstance(target, View):
         _make(target, change)
     elif not recording:

@@ -62,7 +62,7 @@ PRESETS = {
     # The network of Srivastava et al. (2014). scripts/tune_paper.py compares settings on held-out digits.
     "paper": Setup(
         hidden=(1024, 1024, 1024),
-        steps=36_000,
+        steps=60_000,
         batch_size=200,
         lr=0.1,
         max_norm=2.0,

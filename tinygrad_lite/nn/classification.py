@@ -16,7 +16,6 @@ from ..engine.tensor import Tensor
 from ..engine.unused import PASSES_USES
 from ..ops.arguments import need_float
 from ..ops.create import as_tensor
-from ..ops.elementwise import CLAMP_MIN
 from ..ops.index import positions
 from ..ops.reduce import LOG_SOFTMAX, SOFTMAX
 from .checks import REQUIRE
@@ -52,7 +51,8 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
 
 def _how_many(counted: Value, like: Value) -> Value:
     """At least 1, so that the mean of no rows is 0."""
-    return CLAMP_MIN(SUM(CAST(counted, dtype=like.dtype), dims=(-1,), keepdim=False), 1)
+    count = SUM(CAST(counted, dtype=like.dtype), dims=(-1,), keepdim=False)
+    return count + (count == 0)
 
 
 def _cross_entropy(logits: Value, labels: Value, ignore_index: int) -> Value:

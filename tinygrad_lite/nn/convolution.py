@@ -6,12 +6,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
+from ..engine.dispatch import apply
 from ..engine.dtypes import DType
 from ..engine.errors import DTypeError, ShapeError
 from ..engine.op import Shape
 from ..engine.tensor import Tensor
 from ..ops.arguments import Device, Size
 from ..ops.create import as_tensor
+from ..ops.shape import PERMUTE
 from ..ops.windows import overlap_add, windows
 from . import init
 from .module import Module
@@ -19,13 +21,27 @@ from .parameter import blank
 from .sizes import called, check_layout, each, padded, spans
 
 
+def _batch_last(x: Tensor, count: int) -> Tensor:
+    """Move the `count` (0 or 1) leading dimensions to the end. Memory runs along the batch from here on, so that
+    copying windows, pooling and adding the bias are all loops over long rows, however small the image is.
+    """
+    return apply(PERMUTE, x, order=(*range(count, x.ndim), *range(count)))
+
+
+def _batch_first(x: Tensor, count: int) -> Tensor:
+    return _batch_last(x, (x.ndim - count) % x.ndim)
+
+
 def _correlate(images: Tensor, weight: Tensor, stride: Shape, dilation: Shape, groups: int) -> Tensor:
     """(..., channels, *lengths), already padded, and (filters, channels / groups, *size) to (..., filters, *places)."""
-    rank = len(stride)
-    patches = windows(images, weight.shape[2:], stride, dilation)  # (..., channels, *size, *places)
-    batch, places, depth = images.shape[: -rank - 1], patches.shape[-rank:], math.prod(weight.shape[1:])
-    columns = patches.reshape(*batch, groups, depth, math.prod(places))
-    return (weight.reshape(groups, len(weight) // groups, depth) @ columns).reshape(*batch, len(weight), *places)
+    rank, depth = len(stride), math.prod(weight.shape[1:])
+    batch = images.shape[: -rank - 1]
+    ordered = _batch_last(images, len(batch))
+    images = _batch_first(ordered.flatten().reshape(ordered.shape), len(batch))  # one copy now, not one for each offset
+    patches = _batch_last(windows(images, weight.shape[2:], stride, dilation), len(batch))
+    spots = patches.shape[rank + 1 :]  # the places, and then the batch
+    product = weight.reshape(groups, len(weight) // groups, depth) @ patches.reshape(groups, depth, math.prod(spots))
+    return _batch_first(product.reshape(len(weight), *spots), len(batch))
 
 
 def _spread(images: Tensor, weight: Tensor, stride: Shape, dilation: Shape, groups: int) -> Tensor:
@@ -33,9 +49,9 @@ def _spread(images: Tensor, weight: Tensor, stride: Shape, dilation: Shape, grou
     rank, size, share = len(stride), weight.shape[2:], len(weight) // groups
     batch, places = images.shape[: -rank - 1], images.shape[-rank:]
     filters = weight.reshape(groups, share, math.prod(weight.shape[1:]))
-    patches = filters.mT @ images.reshape(*batch, groups, share, math.prod(places))
-    lengths = _covered(places, size, stride, dilation)
-    return overlap_add(patches.reshape(*batch, groups * weight.shape[1], *size, *places), lengths, stride, dilation)
+    product = filters.mT @ _batch_last(images, len(batch)).reshape(groups, share, math.prod(places + batch))
+    patches = _batch_first(product.reshape(groups * weight.shape[1], *size, *places, *batch), len(batch))
+    return overlap_add(patches, _covered(places, size, stride, dilation), stride, dilation)
 
 
 def _covered(places: Shape, size: Shape, stride: Shape, dilation: Shape) -> Shape:

@@ -5,17 +5,19 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..engine.dispatch import apply
+from ..engine.dtypes import uint8
 from ..engine.errors import ShapeError
-from ..engine.op import Shape, Value
-from ..engine.primitives import KEEP
+from ..engine.op import Kind, Op, Shape, Value
+from ..engine.primitives import CAST, KEEP, RESHAPE
 from ..engine.tensor import Tensor
 from ..ops.arguments import Size, ints_of, need_float
-from ..ops.elementwise import LARGER, elementwise
+from ..ops.elementwise import MAXIMUM
 from ..ops.index import positions
 from ..ops.shape import ALL, SLICE, cat
 from ..ops.windows import windows
@@ -33,6 +35,11 @@ class _Grid(NamedTuple):
     dilation: Shape
     padding: Shape
     overhang: Shape  # how far `ceil_mode` lets the last window reach past the padding
+
+    def tiles(self, input: Tensor) -> bool:
+        """Whether every element is in exactly one window."""
+        even = not any(length % width for length, width in zip(input.shape[::-1], self.size[::-1], strict=False))
+        return even and self.stride == self.size and max(self.dilation) == 1 and not any(self.padding)
 
     def windows(self, input: Tensor, value: float) -> Tensor:
         after = tuple([margin + more for margin, more in zip(self.padding, self.overhang, strict=True)])
@@ -55,29 +62,44 @@ def _grid(
     return _Grid(size, stride, dilation, padding, tuple(overhang))
 
 
-def _overtakes(best: Value, x: Value) -> Value:
-    return (x > best) | (x != x)
+def _offsets(x: Value, dims: Shape) -> Iterator[Value]:
+    """The first element of every window, then the second, and so on, each with size 1 along `dims`."""
+    for offset in itertools.product(*[range(x.shape[dim]) for dim in dims]):
+        at = {dim: slice(step, step + 1) for dim, step in zip(dims, offset, strict=True)}
+        yield SLICE(x, key=(..., *[at.get(dim, ALL) for dim in range(dims[0], 0)]))
 
 
-# `maximum`, but the whole gradient goes to one input: the earlier at a tie, and a NaN over a number.
-KEEP_LARGER = elementwise(
-    "larger",
-    np.maximum,
-    lambda g, out, best, x: KEEP(g, ~_overtakes(best, x)),
-    lambda g, out, best, x: KEEP(g, _overtakes(best, x)),
-    scalar=LARGER,
+def _first_largest_rule(g: Value, out: Value, x: Value, dims: Shape, keepdim: bool) -> Value:
+    """Count each window's elements down to 1. Of those that equal the maximum, the highest count wins."""
+    shape = [x.shape[dim] if dim in dims else 1 for dim in range(dims[0], 0)]
+    counts = np.arange(math.prod(shape), 0, -1, dtype=np.uint8).reshape(shape)
+    claims = CAST((x == out) | (x != x), dtype=uint8) * counts
+    return KEEP(g, claims == FIRST_LARGEST(claims, dims=dims, keepdim=True))
+
+
+# `amax` for small windows, but the whole gradient goes to one element: the first of a tie.
+FIRST_LARGEST: Op = Op(
+    "first_largest",
+    lambda x, dims, keepdim: functools.reduce(MAXIMUM, _offsets(x, dims)),
+    (_first_largest_rule,),
+    Kind.REDUCTION,
+    composed=True,
 )
 FEW = 16  # up to this many elements in a window, one elementwise op for each beats a search
 
 
-def _largest(patches: Tensor, rank: int) -> Tensor:
-    """(..., *size, *places) to the maximum of each window, (..., *places)."""
-    size = patches.shape[-2 * rank : -rank]
+def _largest(input: Tensor, grid: _Grid, lowest: float) -> Tensor:
+    """The maximum of each window."""
+    rank, size = len(grid.size), grid.size
     if not 1 < math.prod(size) <= FEW:
-        return _flat(patches, rank).max(-rank - 1).values  # type: ignore[no-any-return]
-    offsets = itertools.product(*map(range, size))
-    parts = [SLICE(patches, key=(..., *offset, *[ALL] * rank)) for offset in offsets]
-    return functools.reduce(KEEP_LARGER, parts)  # type: ignore[no-any-return]
+        return _flat(grid.windows(input, lowest), rank).max(-rank - 1).values  # type: ignore[no-any-return]
+    if grid.tiles(input):  # then a reshape cuts the image into its windows
+        pairs = [(length // width, width) for length, width in zip(input.shape[-rank:], size, strict=True)]
+        patches = apply(RESHAPE, input, shape=(*input.shape[:-rank], *itertools.chain(*pairs)))
+        dims = tuple(range(1 - 2 * rank, 0, 2))
+    else:
+        patches, dims = grid.windows(input, lowest), tuple(range(-2 * rank, -rank))
+    return apply(FIRST_LARGEST, patches, dims=dims, keepdim=True).squeeze(dims)
 
 
 def _flat(patches: Tensor, rank: int) -> Tensor:
@@ -103,10 +125,10 @@ def _max_pool(rank: int) -> Callable[..., Any]:
     ) -> Any:
         """The largest element of each window. At a tie, the first gets the gradient."""
         grid = _grid(name, rank, input, kernel_size, stride, padding, dilation, ceil_mode)
-        patches = grid.windows(input, -math.inf if input.dtype.kind == "f" else np.iinfo(input.dtype).min)
+        lowest = -math.inf if input.dtype.kind == "f" else np.iinfo(input.dtype).min
         if not return_indices:
-            return _largest(patches, rank)
-        values, offsets = _flat(patches, rank).max(-rank - 1, keepdim=True)
+            return _largest(input, grid, lowest)
+        values, offsets = _flat(grid.windows(input, lowest), rank).max(-rank - 1, keepdim=True)
         indices = _flat(grid.windows(_numbered(input, rank), 0), rank).gather(-rank - 1, offsets)
         return values.squeeze(-rank - 1), indices.squeeze(-rank - 1)
 

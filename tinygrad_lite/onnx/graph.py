@@ -13,7 +13,6 @@ from ..engine import primitives
 from ..engine.dtypes import DType, boolean, int32, int64
 from ..engine.graph import Array
 from ..engine.op import Op, Shape
-from ..nn.pooling import KEEP_LARGER
 from ..ops import elementwise as basic
 from ..ops import functions, index, reduce, scan, shape
 from ..ops.products import MATMUL
@@ -156,7 +155,7 @@ ARITHMETIC: dict[Op, str] = {
     **{getattr(functions, kind.upper()): kind for kind in ("Exp", "Log", "Sqrt", "Pow", "Erf")},
     **{getattr(functions, kind.upper()): kind for kind in ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan")},
     **{getattr(functions, kind.upper()): kind for kind in ("Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh")},
-    **dict.fromkeys((basic.MAXIMUM, basic.CLAMP_MIN, KEEP_LARGER), "Max"),
+    **dict.fromkeys((basic.MAXIMUM, basic.CLAMP_MIN), "Max"),
     **dict.fromkeys((basic.MINIMUM, basic.CLAMP_MAX), "Min"),
     primitives.ADD: "Add",
     basic.EQ: "Equal",

@@ -64,18 +64,21 @@ WHERE = elementwise(
 )
 
 
-def _as_row(bound: Array, x: Array) -> Array:
-    """NumPy compares with a row of equal numbers several times as fast as with a single one."""
-    return np.full(x.shape[-1], bound, x.dtype) if x.size > 1024 and np.ndim(bound) == 0 else bound
+def _at_least(x: Array, low: Array) -> Array:
+    # With one bound for many floats, `clip` is several times as fast as `maximum`.
+    return x.clip(low, np.inf) if x.size > 4096 and x.dtype.kind == "f" and not np.ndim(low) else np.maximum(x, low)
 
 
-def _relu(x: Array) -> Array:
-    if x.ndim:
-        return np.maximum(x, _as_row(x.dtype.type(0), x))
-    return x.dtype.type(0) if x <= 0 else x
+def _at_most(x: Array, high: Array) -> Array:
+    return x.clip(-np.inf, high) if x.size > 4096 and x.dtype.kind == "f" and not np.ndim(high) else np.minimum(x, high)
 
 
-RELU = elementwise("relu", _relu, lambda g, out, x: KEEP(g, out != 0), scalar="zero if {0} <= zero else {0}")
+RELU = elementwise(
+    "relu",
+    lambda x: _at_least(x, x.dtype.type(0)),
+    lambda g, out, x: KEEP(g, out != 0),
+    scalar="zero if {0} <= zero else {0}",
+)
 
 LARGER = "{0} if ({0} > {1}) | ({0} != {0}) else {1}"  # NaN wins, as in NumPy
 SMALLER = "{0} if ({0} < {1}) | ({0} != {0}) else {1}"
@@ -102,14 +105,14 @@ MINIMUM = elementwise(
 )
 CLAMP_MIN = elementwise(
     "clamp_min",
-    lambda x, low: np.maximum(x, _as_row(low, x)),
+    _at_least,
     lambda g, out, x, low: KEEP(g, x >= low),
     lambda g, out, x, low: KEEP(g, x < low),
     scalar=LARGER,
 )
 CLAMP_MAX = elementwise(
     "clamp_max",
-    lambda x, high: np.minimum(x, _as_row(high, x)),
+    _at_most,
     lambda g, out, x, high: KEEP(g, x <= high),
     lambda g, out, x, high: KEEP(g, x > high),
     scalar=SMALLER,

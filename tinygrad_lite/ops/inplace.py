@@ -28,14 +28,16 @@ def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         result = function(self, *args, **kwargs)
-        if result.shape != self.shape:
+        new, old = result._data, self._data
+        if new.shape != old.shape:
             raise ShapeError(f"{name}_: a result of shape {result.shape} does not fit in place of shape {self.shape}")
-        if result.dtype != self.dtype:
+        if new.dtype is not old.dtype:
             if CATEGORY[result.dtype.kind] > CATEGORY[self.dtype.kind]:
                 raise DTypeError(
                     f"{name}_: a {result.dtype} result does not fit in {self.dtype}; write x = x.{name}(...)"
                 )
             result = as_operand(result, self.dtype)
+        del old  # a write to a view is in place only if nothing looks into the array
         write(self, result)
         return self
 

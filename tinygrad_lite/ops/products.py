@@ -41,8 +41,9 @@ def _rows(x: Value) -> Value:
 
 
 def _times(x: Value, matrix: Value) -> Value:
-    product = _rows(x) @ matrix
-    return product if x.ndim == 2 else RESHAPE(product, shape=(*x.shape[:-1], matrix.shape[-1]))
+    if x.ndim == 2:
+        return x @ matrix
+    return RESHAPE(_rows(x) @ matrix, shape=(*x.shape[:-1], matrix.shape[-1]))
 
 
 def _linear(x: Value, weight: Value, *bias: Value) -> Value:
@@ -65,10 +66,11 @@ LINEAR = Op(
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, for a weight of shape (out_features, in_features)."""
-    if weight.ndim != 2 or (bias is not None and bias.shape != weight.shape[:1]):
+    sizes = weight.shape
+    if len(sizes) != 2 or (bias is not None and bias.shape != sizes[:1]):
         product = matmul(input, weight.t())
         return product if bias is None else product + bias
-    if input.shape[-1:] != weight.shape[1:]:
+    if input.shape[-1:] != sizes[1:]:
         raise ShapeError(
             f"linear: the input has shape {input.shape}, but a weight of shape {weight.shape} needs "
             f"{weight.shape[1]} features in the last dimension; change in_features, or .flatten(1) the input"

@@ -30,12 +30,21 @@ from .shape import broadcast_shapes, stack
 STEP = -0x61C8864680B583EB  # 2⁶⁴ divided by the golden ratio: odd, so the counter visits every value
 
 
+WIDE_SHIFTS = tuple(map(np.uint64, (30, 27, 31)))
+WIDE_FACTORS = tuple(map(np.uint64, (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)))
+
+
 def scramble(counter: Any) -> Any:
     """SplitMix64's hash of 64 bits: neighbouring counters give unrelated keys."""
     z = np.uint64(counter)
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.int64(z ^ (z >> np.uint64(31)))
+    z = (z ^ (z >> WIDE_SHIFTS[0])) * WIDE_FACTORS[0]
+    z = (z ^ (z >> WIDE_SHIFTS[1])) * WIDE_FACTORS[1]
+    return np.int64(z ^ (z >> WIDE_SHIFTS[2]))
+
+
+SHIFTS = tuple(map(np.uint32, (17, 11, 15, 8)))
+FACTORS = tuple(map(np.uint32, (0xED5AD4BB, 0xAC4C1B51, 0x31848BAB)))
+UNIT = np.float32(2.0**-24)
 
 
 def uniform_at(key: Any, position: Any) -> Any:
@@ -45,28 +54,24 @@ def uniform_at(key: Any, position: Any) -> Any:
     in 32 bits there, where sixteen fit in a vector register.
     """
     u32 = np.uint32
-    x = u32(u32(position) + u32(key & 0xFFFFFFFF))
-    x = u32(u32(x ^ (x >> u32(17))) * u32(0xED5AD4BB))
-    x = u32(x ^ u32((key >> 32) & 0xFFFFFFFF))
-    x = u32(u32(x ^ (x >> u32(11))) * u32(0xAC4C1B51))
-    x = u32(u32(x ^ (x >> u32(15))) * u32(0x31848BAB))
-    return np.float32(np.int32(x >> u32(8))) * np.float32(2.0**-24)
+    x = u32(position + u32(key & 0xFFFFFFFF))
+    x = u32((x ^ (x >> SHIFTS[0])) * FACTORS[0] ^ u32((key >> 32) & 0xFFFFFFFF))
+    x = u32((x ^ (x >> SHIFTS[1])) * FACTORS[1])
+    x = u32((x ^ (x >> SHIFTS[2])) * FACTORS[2])
+    return np.float32(np.int32(x >> SHIFTS[3])) * UNIT
 
 
-BLOCK = 1 << 15  # the hash's temporaries stay in the cache
+BLOCK = np.arange(1 << 15, dtype=np.uint32)  # so many at a time, the hash's temporaries stay in the cache
 
 
 def _uniform(key: Array, shape: Shape) -> Array:
     count, keys = math.prod(shape), key[..., None] if key.ndim else int(key)
-    if count <= BLOCK:
-        out = uniform_at(keys, np.arange(count, dtype=np.uint32))
-    else:
-        out = np.empty((*key.shape, count), float32)
-        for start in range(0, count, BLOCK):
-            out[..., start : start + BLOCK] = uniform_at(
-                keys, np.arange(start, min(start + BLOCK, count), dtype=np.uint32)
-            )
-    return out.reshape((*key.shape, *shape))
+    if count <= len(BLOCK):
+        return uniform_at(keys, BLOCK[:count]).reshape(key.shape + shape)
+    out = np.empty((*key.shape, count), float32)
+    for start in range(0, count, len(BLOCK)):
+        out[..., start : start + len(BLOCK)] = uniform_at(keys, BLOCK[: count - start] + np.uint32(start))
+    return out.reshape(key.shape + shape)
 
 
 KEY = Op("key", scramble, kind=Kind.ELEMENTWISE, scalar="scramble({0})")

@@ -25,7 +25,8 @@ def _windows(x: Array, size: Shape, stride: Shape, dilation: Shape) -> Array:
 def _overlap_add(x: Array, lengths: Shape, stride: Shape, dilation: Shape) -> Array:
     rank = len(lengths)
     size = x.shape[-2 * rank : -rank]
-    out = np.zeros((*x.shape[: -2 * rank], *lengths), x.dtype)
+    corner = x[(..., *[0] * rank, *[slice(None)] * rank)]
+    out = np.zeros_like(corner, shape=(*x.shape[: -2 * rank], *lengths))  # with the windows' layout in memory
     places = _windows(out, size, stride, dilation)
     for offset in itertools.product(*map(range, size)):  # at one offset, no two windows overlap
         key = (..., *offset, *[slice(None)] * rank)

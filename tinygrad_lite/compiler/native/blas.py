@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,21 +13,30 @@ from typing import Any
 import numpy as np
 
 from ...engine.dtypes import DType, float32
+from ...engine.graph import Array
 from .memory import Ref, constant_ref
 from .steps import Product
 
 MOST_THREADS = 8  # small models gain nothing from more
-WORTH_SHARING = 400_000  # multiplications
+WORTH_SHARING = 200_000  # multiplications
+FITS_IN_CACHE = 65_536  # elements
 BLAS_WOULD_THREAD = 200_000  # multiplications; below this no BLAS starts threads of its own
 
-# Fortran takes everything by address. `sizes` holds the two transpose flags, m, n, k and the three row lengths as
-# int32s; `batch` holds BLAS's address and then, for each matrix of the batch, how far on a, b and c are.
+# On these processors OpenBLAS multiplies small matrices in place. Larger ones it first copies into blocks, which
+# for a thin product takes longer than the arithmetic. So a thin product is cut into tiles within these limits.
+SMALL_KERNELS = {"SkylakeX", "Cooperlake", "SapphireRapids"}
+SMALL = 1_000_000  # multiplications
+SMALL_DOTS = 1200  # results, when both operands run along the summed dimension
+THIN = 256
+
+# Fortran takes everything by address. Each call is 64 bytes: how far on a, b and c are; then as int32s the two
+# transpose flags, m, n, k and the three column lengths; then beta, which is 1 to add to c and 0 to overwrite it.
 GEMM = """
-@pointers_to(None, None, None, None, None, None, None)
-def kernel(start, stop, a, b, c, sizes, one, zero, batch):
-    for at in range(batch + 8 + 24 * start, batch + 8 + 24 * stop, 24):
-        call(peek(batch), (sizes, sizes + 4, sizes + 8, sizes + 12, sizes + 16, one, a + peek(at), sizes + 20,
-                           b + peek(at + 8), sizes + 24, zero, c + peek(at + 16), sizes + 28))
+@pointers_to(None, None, None, None, None, None)
+def kernel(start, stop, a, b, c, calls, one, gemm):
+    for at in range(calls + 64 * start, calls + 64 * stop, 64):
+        call(peek(gemm), (at + 24, at + 28, at + 32, at + 36, at + 40, one, a + peek(at), at + 44,
+                          b + peek(at + 8), at + 48, at + 56, c + peek(at + 16), at + 52))
     return 0
 """
 
@@ -75,12 +85,6 @@ def _as_fortran(ref: Ref) -> tuple[str, int]:
     return "T", max(down, columns)
 
 
-def _part(ref: Ref, dim: int, start: int, stop: int) -> Ref:
-    shape = list(ref.shape)
-    shape[dim] = stop - start
-    return replace(ref, shape=tuple(shape), offset=ref.offset + start * ref.strides[dim])
-
-
 def shares(length: int, parts: int) -> list[tuple[int, int]]:
     """Equal ranges, cut at whole vectors where there are enough."""
     unit = 16 if length >= 64 * parts else 1
@@ -88,25 +92,65 @@ def shares(length: int, parts: int) -> list[tuple[int, int]]:
     return [(start, stop) for start, stop in zip(edges, edges[1:], strict=False) if start < stop]
 
 
+def worth_transposing(rows: int, inner: int, columns: int) -> bool:
+    """Whether to copy a right operand that is stored by columns, as a layer's weight is, given all the rows that it
+    multiplies. Short dot products are the slowest form for BLAS.
+    """
+    return rows >= 100 and inner <= THIN and inner * columns <= 4 * THIN * rows
+
+
+def _even(length: int, most: int, unit: int) -> int:
+    """The size of equal pieces of at most `most`, in whole units."""
+    most = max(most // unit * unit, 1)
+    return length if length <= most else -(-length // -(-length // most) // unit) * unit
+
+
+def _tile(m: int, n: int, k: int, dots: bool) -> tuple[int, int, int]:
+    """In Fortran's terms: vectors run along m, or along k for `dots`."""
+    if min(m, n) > THIN or not all(getattr(each, "architecture", None) in SMALL_KERNELS for each in libraries()):
+        return m, n, k
+    if dots:
+        if k < 128 or min(m, n) > 64:
+            return m, n, k
+        n = _even(n, 32, 4)
+        m = _even(m, SMALL_DOTS // n, 4)
+        return m, n, _even(k, SMALL // (m * n), 16)
+    k, n = _even(k, max(128, SMALL // (m * n), min(512, SMALL // (64 * n))), 1), _even(n, 128, 1)
+    return _even(m, max(64, SMALL // (n * k)), 64), _even(n, SMALL // (min(m, 64) * k), 1), k
+
+
+def _calls(a: Ref, b: Ref, c: Ref, rows: range, columns: range) -> Array:
+    """The calls for one block of one matrix of the result, with offsets in elements."""
+    (a_flag, a_step), (b_flag, b_step), (_, c_step) = map(_as_fortran, (a, b, c))
+    inner = a.shape[-1]
+    m, n, k = _tile(len(rows), len(columns), inner, dots=(a_flag, b_flag) == ("T", "N"))
+    tiles = list(itertools.product(range(0, inner, k), rows[::m], columns[::n]))
+    calls = np.zeros((len(tiles), 8), np.int64)
+    for call, (p, i, j) in zip(calls, tiles, strict=True):
+        call[:3] = [np.dot(ref.strides[-2:], at) for ref, at in ((a, (i, p)), (b, (p, j)), (c, (i, j)))]
+        sizes = min(m, rows.stop - i), min(n, columns.stop - j), min(k, inner - p)
+        call[3:7].view(np.int32)[:] = ord(a_flag), ord(b_flag), *sizes, a_step, b_step, c_step
+        call[7:].view(c.buffer.dtype)[0] = p > 0
+    return calls
+
+
 def tasks(product: Product, threads: int) -> Iterator[tuple[int, int, list[Ref]]]:
-    """Threads share out the batch if there is one, and otherwise the longer side of the result."""
+    """Threads share out the batch if there is one. Otherwise they take the result's outer dimension, as the loops
+    before and after do, unless each would then read all of a large operand.
+    """
     (c,) = product.writes
     a, b = (ref.broadcast_to((*c.shape[:-2], *ref.shape[-2:])) for ref in product.reads)
     if _as_fortran(c)[0] == "T":  # (ab)ᵀ = bᵀaᵀ
         a, b, c = _transposed(b), _transposed(a), _transposed(c)
     parts = threads if multiplications(product) >= WORTH_SHARING else 1
-    grid = np.indices(c.shape[:-2]).reshape(len(c.shape) - 2, -1) if len(c.shape) > 2 else np.zeros((0, 1), int)
-    offsets = np.array([ref.strides[:-2] for ref in (a, b, c)], int) @ grid * c.buffer.dtype.itemsize
-    batch = constant_ref(np.array([_gemm_address(c.buffer.dtype), *offsets.T.ravel()], np.int64))
-    count, (rows, columns) = grid.shape[1], c.shape[-2:]
-    if count >= parts:
-        pieces = [(start, stop, a, b, c) for start, stop in shares(count, parts)]
-    elif rows > columns:
-        pieces = [(0, count, _part(a, -2, *cut), b, _part(c, -2, *cut)) for cut in shares(rows, parts)]
-    else:
-        pieces = [(0, count, a, _part(b, -1, *cut), _part(c, -1, *cut)) for cut in shares(columns, parts)]
-    (a_flag, a_step), (b_flag, b_step), (_, c_step) = map(_as_fortran, (a, b, c))
-    one, zero = (constant_ref(np.array(number, c.buffer.dtype)) for number in (1, 0))
-    for start, stop, left, right, result in pieces:
-        sizes = [ord(a_flag), ord(b_flag), *result.shape[-2:], a.shape[-1], a_step, b_step, c_step]
-        yield start, stop, [left, right, result, constant_ref(np.array(sizes, np.int32)), one, zero, batch]
+    matrices = np.indices((1, *c.shape[:-2])).reshape(len(c.shape) - 1, -1)[1:]
+    offsets = matrices.T @ np.array([ref.strides[:-2] for ref in (a, b, c)], np.int64).T
+    sides = [range(len(offsets)), range(c.shape[-2]), range(c.shape[-1])]
+    by_columns = a.shape[-2] * a.shape[-1] <= max(FITS_IN_CACHE, b.shape[-2] * b.shape[-1]) and c.shape[-1] >= parts
+    shared = 0 if len(offsets) >= parts else 2 if by_columns else 1
+    constants = [constant_ref(np.array(x)) for x in (c.buffer.dtype.type(1), np.int64(_gemm_address(c.buffer.dtype)))]
+    for cut in shares(len(sides[shared]), parts):
+        batch, rows, columns = [range(*cut) if axis == shared else side for axis, side in enumerate(sides)]
+        calls = np.repeat(_calls(a, b, c, rows, columns)[None], len(batch), 0)
+        calls[..., :3] = (calls[..., :3] + offsets[batch, None]) * c.buffer.dtype.itemsize
+        yield 0, calls.size // 8, [a, b, c, constant_ref(calls), *constants]

@@ -17,13 +17,14 @@ from ...ops.shape import PERMUTE
 from ...ops.windows import WINDOWS
 from ..program import INPUT, Instruction, Program
 from ..simplify import without_ones
+from .blas import worth_transposing
 from .forms import GATHER, UNSET, WRITE, is_product, is_view
 from .fuse import LONGEST_ROW, Fuser, Group, ends_the_loop, from_memory, is_literal, is_reduction
 from .memory import Buffer, Ref, constant_ref, new_ref
 from .prepare import prepare
 from .steps import CallOut, Loop, Product, Step
 
-WORTH_SHARING = 100_000  # elements times instructions; less is done before another thread has heard of it
+WORTH_SHARING = 30_000  # elements times instructions; less is done before another thread has heard of it
 
 
 def wished_layouts(program: Program) -> dict[Instruction, Shape]:
@@ -34,7 +35,15 @@ def wished_layouts(program: Program) -> dict[Instruction, Shape]:
             wishes.setdefault(each.inputs[0], tuple(range(each.inputs[0].ndim)))
         elif each.op is PERMUTE and each in wishes:
             wishes.setdefault(each.inputs[0], tuple([each.options["order"][axis] for axis in wishes[each]]))
+        elif each.op is WINDOWS and each in wishes:
+            wishes.setdefault(each.inputs[0], _order_of_image(wishes[each], len(each.options["size"])))
     return wishes
+
+
+def _order_of_image(order: Shape, rank: int) -> Shape:
+    """The layout of an image that matches a layout of its windows: leave out the dimensions within a window."""
+    first = len(order) - 2 * rank
+    return tuple([axis if axis < first else axis - rank for axis in order if not first <= axis < first + rank])
 
 
 def suits_blas(ref: Ref) -> bool:
@@ -71,6 +80,8 @@ class Lowering:
             self.refs[value] = constant_ref(value.options["value"])
         ref = self.refs[value]
         for view in reversed(views):
+            if view.op is WINDOWS and view in self.wishes:  # each element is about to be read many times
+                ref = self.in_order(ref, self.wishes[view.inputs[0]])
             viewed = ref.viewed(view.op, view.options) or self.copied(ref).viewed(view.op, view.options)
             assert viewed is not None
             ref = self.refs[view] = viewed
@@ -78,6 +89,10 @@ class Lowering:
 
     def copied(self, ref: Ref) -> Ref:
         return self.copy(ref, new_ref(ref.shape, ref.buffer.dtype))
+
+    def in_order(self, ref: Ref, order: Shape) -> Ref:
+        target = new_ref(ref.shape, ref.buffer.dtype, order)
+        return ref if ref.order == target.order else self.copy(ref, target)
 
     def copy(self, source: Ref, target: Ref) -> Ref:
         value = Instruction(INPUT, (), {}, source.shape, source.buffer.dtype)
@@ -99,6 +114,10 @@ class Lowering:
         self.steps.append(CallOut(instruction, reads, [result]))
 
     def lower_product(self, product: Instruction) -> None:
+        right = product.inputs[1]
+        rows = sum(user.size // right.shape[-1] for user in self.fuser.users[right] if is_product(user))
+        if right.ndim == 2 and worth_transposing(rows, *right.shape):
+            self.refs[right] = self.in_order(self.ref(right), (0, 1))
         operands = [ref if suits_blas(ref) else self.copied(ref) for ref in map(self.ref, product.inputs)]
         result = new_ref(product.shape, product.dtype, self.wishes.get(product))
         self.refs[product] = result if suits_blas(result) else new_ref(product.shape, product.dtype)
@@ -197,10 +216,8 @@ def _order_of_base(write: Instruction, order: Shape) -> Shape | None:
     steps = write.options["steps"]
     if len(steps) != 1 or steps[0][0] is PERMUTE or len(write.inputs) > 2:
         return None
-    if steps[0][0] is WINDOWS:  # leave out the dimensions within a window
-        rank = len(steps[0][1]["size"])
-        first = write.ndim - rank
-        return tuple([axis if axis < first else axis - rank for axis in order if not first <= axis < first + rank])
+    if steps[0][0] is WINDOWS:
+        return _order_of_image(order, len(steps[0][1]["size"]))
     return order if len(order) == write.ndim else None
 
 

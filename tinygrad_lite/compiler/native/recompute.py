@@ -7,6 +7,7 @@ Memory is slower than arithmetic. The backward pass reads many values that are s
 from __future__ import annotations
 
 from ...engine.op import Kind
+from ...ops.elementwise import DIV
 from ..program import Instruction, Program
 from .forms import has_kernel, is_product
 
@@ -36,6 +37,8 @@ class Recomputer:
         sources = [self.cheap.get(x, (x, 0, 0)) for x in set(value.inputs) if x.size == value.size]
         arrays, length = {array for array, _, _ in sources}, 1 + sum(length for _, length, _ in sources)
         if len(arrays) != 1 or length > LONGEST or value in self.stored or "(" in str(value.op.scalar):
+            return
+        if value.op is DIV and value.inputs[1].size == value.size:
             return
         if value.size > 1 and (array := arrays.pop()).dtype.itemsize <= value.dtype.itemsize:
             self.cheap[value] = (array, length, self.stretch)
