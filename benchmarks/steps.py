@@ -21,7 +21,7 @@ from workloads import OTHER_SHAPES, WORKLOADS
 
 ALL = WORKLOADS | OTHER_SHAPES
 PEERS = ("torch", "torch.compile", "torch.compile:loss", "jax.jit")
-OURS = ("tl", "tl.compile")
+OURS = ("tl", "tl.compile", "tl.compile:loss")
 
 
 def prepare(name, contender):
@@ -71,14 +71,17 @@ def in_own_process(name, contender, seconds, cache):
         key: value for key, value in os.environ.items() if key not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
     }
     command = [sys.executable, __file__, name, "--inside", contender, "--seconds", str(seconds)]
-    done = subprocess.run(command, env=environment | {"TINYGRAD_LITE_CACHE": cache}, capture_output=True, text=True)
+    done = subprocess.run(
+        command, env=environment | {"TINYGRAD_LITE_CACHE": f"{cache}/{contender}"}, capture_output=True, text=True
+    )
     if done.returncode and contender in OURS:
         sys.exit(done.stderr)
     return None if done.returncode else json.loads(done.stdout.splitlines()[-1])  # torch.compile refuses some
 
 
 def compare(name, contenders, rounds, seconds):
-    runs = {contender: [] for contender in contenders}
+    trains = ALL[name].func.__name__ not in ("per_sample", "inference")
+    runs = {contender: [] for contender in contenders if trains or not contender.endswith(":loss")}
     with tempfile.TemporaryDirectory() as cache:  # the first round compiles, and the others find the cache
         for _ in range(rounds):
             for contender, found in runs.items():
@@ -104,7 +107,8 @@ def cost_row(name, runs):
     firsts = [f"{run['first']:.2f} s" for run in runs.get("tl.compile", [])]
     peaks = [f"{runs[c][-1]['memory']:.0f} MB" if c in runs else "–" for c in ("torch", "tl", "tl.compile")]
     cold = f"{runs['tl.compile'][0]['memory']:.0f} MB" if firsts else "–"
-    return [name, *(firsts + ["–", "–"])[:2], *peaks, cold]
+    outside = min((run["step"] for run in runs.get("tl.compile:loss", [])), default=None)
+    return [name, duration(outside), *(firsts + ["–", "–"])[:2], *peaks, cold]
 
 
 def print_row(cells, head=False):
@@ -139,7 +143,13 @@ def main():
         results[name] = compare(name, args.only, args.rounds, args.seconds)
         print_row(speed_row(name, results[name]))
     print()
-    columns = "workload", "first five calls", "with the disk cache", "peak memory: PyTorch"
+    columns = (
+        "workload",
+        "step with backward() outside",
+        "first five calls",
+        "with the disk cache",
+        "peak memory: PyTorch",
+    )
     print_row([*columns, "ours, eager", "compiled, from the cache", "compiled afresh"], head=True)
     for name, runs in results.items():
         print_row(cost_row(name, runs))

@@ -79,7 +79,7 @@ def _first_largest_rule(g: Value, out: Value, x: Value, dims: Shape, keepdim: bo
 
 # `amax` for small windows, but the whole gradient goes to one element: the first of a tie.
 FIRST_LARGEST: Op = Op(
-    "first_largest",
+    "max_pool",
     lambda x, dims, keepdim: functools.reduce(MAXIMUM, _offsets(x, dims)),
     (_first_largest_rule,),
     Kind.REDUCTION,

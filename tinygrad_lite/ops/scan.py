@@ -125,15 +125,17 @@ def _argsort(x: Array, descending: bool) -> Array:
 def _top(x: Array, k: int, descending: bool) -> Array:
     """The first k of `_argsort`, without sorting the rest."""
     size = x.shape[-1]
-    if 0 < 4 * k <= size:
-        last = (
-            np.partition(x, size - k)[..., size - k, None] if descending else np.partition(x, k - 1)[..., k - 1, None]
-        )
-        among = ~(x < last) if descending else x <= last
-        if (among.sum(-1) == k).all():  # or else a tie for the last place needs the full sort
-            chosen = np.nonzero(among)[-1].reshape(*x.shape[:-1], k)
-            return np.take_along_axis(chosen, _argsort(np.take_along_axis(x, chosen, -1), descending), -1)
-    return _argsort(x, descending)[..., :k].copy()
+    if not 0 < 4 * k <= size:
+        return _argsort(x, descending)[..., :k].copy()
+    rows = x.reshape(-1, size)
+    cut = size - k if descending else k - 1
+    chosen = np.sort(np.argpartition(rows, cut)[:, slice(cut, None) if descending else slice(k)])
+    chosen = np.take_along_axis(chosen, _argsort(np.take_along_axis(rows, chosen, -1), descending), -1)
+    last = np.take_along_axis(rows, chosen[:, -1:], -1)
+    # Where elements tie for the last place, the partition may not have chosen the earliest.
+    tied = np.count_nonzero(~(rows < last) if descending else ~(rows > last), -1) > k
+    chosen[tied] = _argsort(rows[tied], descending)[:, :k]
+    return chosen.reshape(*x.shape[:-1], k)
 
 
 ARGSORT = Op("argsort", _argsort)

@@ -82,6 +82,16 @@ class Folder:
             for level, group in enumerate(path):
                 self.sizes[group] = self.sizes.get(group, 0) + count
                 self.kinds[group] = tuple([outer.title for outer in path[: level + 1]])
+        # A library function that is just one op shows as that op, if that has a formula or the same name.
+        self.plain_ops = {
+            group
+            for value in self.ops
+            for group in value.path
+            if group.library
+            and self.sizes[group] == 1
+            and value.op
+            and (value.op.formula or value.op.name == group.title)
+        }
         self.levels = max([len(kind) for group, kind in self.kinds.items() if not group.library], default=0)
 
     def fold(self, depth: int | None) -> list[Box]:
@@ -151,7 +161,7 @@ class Folder:
         boxes: list[Box] = []
         closed: dict[Group, Box] = {}
         for path, values in itertools.groupby(self.ops, lambda value: value.path):
-            path = tuple([group for group in path if not (group.library and self.sizes[group] == 1)])
+            path = tuple([group for group in path if group not in self.plain_ops])
             level = next((level for level, group in enumerate(path) if not is_open(group)), None)
             if level is None:
                 boxes += [Box([value], path) for value in values]

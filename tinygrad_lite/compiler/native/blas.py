@@ -16,11 +16,12 @@ from ...engine.dtypes import DType, float32
 from ...engine.graph import Array
 from .memory import Ref, constant_ref
 from .steps import Product
+from .tasks import Region, Task, shares
 
 MOST_THREADS = 8  # small models gain nothing from more
-WORTH_SHARING = 200_000  # multiplications
+WORTH_SHARING = 100_000  # multiplications
 FITS_IN_CACHE = 65_536  # elements
-BLAS_WOULD_THREAD = 200_000  # multiplications; below this no BLAS starts threads of its own
+WOULD_THREAD = 200_000  # multiplications; below this no BLAS starts threads of its own
 
 # On these processors OpenBLAS multiplies small matrices in place. Larger ones it first copies into blocks, which
 # for a thin product takes longer than the arithmetic. So a thin product is cut into tiles within these limits.
@@ -68,6 +69,20 @@ def thread_count() -> int:
     return int(min([MOST_THREADS, os.cpu_count() or 1, *[library.num_threads for library in libraries()]]))
 
 
+def _has_small_kernels() -> bool:
+    return all(getattr(library, "architecture", None) in SMALL_KERNELS for library in libraries())
+
+
+def may_start_threads(task: Task) -> bool:
+    """Whether BLAS must be told not to, which takes a few microseconds. Its small kernels never do."""
+    if task.source is not GEMM:
+        return False
+    calls: Array = task.arguments[3].buffer.array
+    a_flag, b_flag, m, n, k = calls[0, 0, 3:7].view(np.int32)[:5].tolist()  # the first call is the largest
+    fits = m * n <= SMALL_DOTS or (chr(a_flag), chr(b_flag)) != ("T", "N")
+    return bool(m * n * k > (SMALL if fits and min(m, n) > 1 and _has_small_kernels() else WOULD_THREAD))
+
+
 def multiplications(product: Product) -> int:
     return product.writes[0].buffer.size * product.reads[0].shape[-1]
 
@@ -85,13 +100,6 @@ def _as_fortran(ref: Ref) -> tuple[str, int]:
     return "T", max(down, columns)
 
 
-def shares(length: int, parts: int) -> list[tuple[int, int]]:
-    """Equal ranges, cut at whole vectors where there are enough."""
-    unit = 16 if length >= 64 * parts else 1
-    edges = [round(length * part / parts / unit) * unit for part in range(parts)] + [length]
-    return [(start, stop) for start, stop in zip(edges, edges[1:], strict=False) if start < stop]
-
-
 def worth_transposing(rows: int, inner: int, columns: int) -> bool:
     """Whether to copy a right operand that is stored by columns, as a layer's weight is, given all the rows that it
     multiplies. Short dot products are the slowest form for BLAS.
@@ -107,7 +115,7 @@ def _even(length: int, most: int, unit: int) -> int:
 
 def _tile(m: int, n: int, k: int, dots: bool) -> tuple[int, int, int]:
     """In Fortran's terms: vectors run along m, or along k for `dots`."""
-    if min(m, n) > THIN or not all(getattr(each, "architecture", None) in SMALL_KERNELS for each in libraries()):
+    if min(m, n) > THIN or not _has_small_kernels():
         return m, n, k
     if dots:
         if k < 128 or min(m, n) > 64:
@@ -134,7 +142,7 @@ def _calls(a: Ref, b: Ref, c: Ref, rows: range, columns: range) -> Array:
     return calls
 
 
-def tasks(product: Product, threads: int) -> Iterator[tuple[int, int, list[Ref]]]:
+def tasks(product: Product, threads: int) -> Iterator[Task]:
     """Threads share out the batch if there is one. Otherwise they take the result's outer dimension, as the loops
     before and after do, unless each would then read all of a large operand.
     """
@@ -149,8 +157,20 @@ def tasks(product: Product, threads: int) -> Iterator[tuple[int, int, list[Ref]]
     by_columns = a.shape[-2] * a.shape[-1] <= max(FITS_IN_CACHE, b.shape[-2] * b.shape[-1]) and c.shape[-1] >= parts
     shared = 0 if len(offsets) >= parts else 2 if by_columns else 1
     constants = [constant_ref(np.array(x)) for x in (c.buffer.dtype.type(1), np.int64(_gemm_address(c.buffer.dtype)))]
-    for cut in shares(len(sides[shared]), parts):
-        batch, rows, columns = [range(*cut) if axis == shared else side for axis, side in enumerate(sides)]
+    for cut in filter(None, shares(len(sides[shared]), parts)):
+        batch, rows, columns = [cut if axis == shared else side for axis, side in enumerate(sides)]
         calls = np.repeat(_calls(a, b, c, rows, columns)[None], len(batch), 0)
         calls[..., :3] = (calls[..., :3] + offsets[batch, None]) * c.buffer.dtype.itemsize
-        yield 0, calls.size // 8, [a, b, c, constant_ref(calls), *constants]
+        inner = range(a.shape[-1])
+        blocks = zip((a, b, c), offsets[batch].T, (rows, inner, rows), (inner, columns, columns), strict=True)
+        regions = [_region(*block, written=block[0] is c) for block in blocks]
+        yield Task(GEMM, 0, calls.size // 8, [a, b, c, constant_ref(calls), *constants], regions)
+
+
+def _region(ref: Ref, offsets: Array, rows: range, columns: range, written: bool) -> Region:
+    """The memory of one block in each of the matrices at these offsets."""
+    down, across = ref.strides[-2:]
+    first, last = rows[0] * down + columns[0] * across, rows[-1] * down + columns[-1] * across
+    return Region(
+        ref.buffer, ref.offset + int(offsets.min()) + first, ref.offset + int(offsets.max()) + last + 1, written
+    )

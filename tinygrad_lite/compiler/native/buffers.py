@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
 from ...engine.graph import Array
 from .fuse import ends_the_loop
 from .lower import Lowering
-from .memory import Buffer, Ref, address_of, new_ref
+from .memory import Buffer, address_of, new_ref
+from .schedule import Stage
 from .steps import Loop, Step
+from .tasks import Task
 
 LINE = 64  # bytes in a cache line
 
@@ -53,24 +56,48 @@ def _in_step(step: Step, old: Buffer | None, new: Buffer) -> bool:
     return not ends_the_loop(member) and all((ref.strides, ref.offset) == (result.strides, 0) for ref in reads)
 
 
-def plan_scratch(steps: Sequence[Step]) -> None:
-    """A buffer takes the memory that the last finished buffer of its size left, which is still in the cache."""
-    used: list[list[Ref]] = [[*step.reads, *step.writes] for step in steps]
-    last_use = {ref.buffer: i for i, refs in enumerate(used) for ref in refs if ref.buffer.is_scratch}
+def plan_scratch(stages: Sequence[Stage]) -> None:
+    """A buffer takes the memory that the last finished buffer of its size left, which is still in the cache.
+
+    Within a stage the threads run apart, so there it can only take over from a buffer that they shared out alike.
+    """
+    steps = [step for stage in stages for step in stage]
+    used = [
+        list(dict.fromkeys(r.buffer for task in step for r in task.regions if r.buffer.is_scratch)) for step in steps
+    ]
+    last_use = {buffer: i for i, buffers in enumerate(used) for buffer in buffers}
+    patterns, ends = _sharing_patterns(steps), set(itertools.accumulate(map(len, stages)))
     free: dict[int, list[Array]] = defaultdict(list)
-    blocks: dict[Buffer, Array] = {}
-    for i, refs in enumerate(used):
-        buffers = [buffer for buffer in dict.fromkeys(ref.buffer for ref in refs) if buffer in last_use]
+    just_freed: dict[tuple[int, Hashable], list[Array]] = defaultdict(list)
+    for i, buffers in enumerate(used):
         for buffer in buffers:
-            if buffer.dtype.hasobject:  # what one call out leaves for another
-                buffer.array = np.empty(buffer.size, object) if buffer.array is None else buffer.array
-            elif buffer not in blocks:
+            if buffer.dtype.hasobject and buffer.array is None:  # what one call out leaves for another
+                buffer.array = np.empty(buffer.size, object)
+            elif buffer.array is None:
                 size = buffer.size * buffer.dtype.itemsize
-                blocks[buffer] = free[size].pop() if free[size] else aligned(size)
-                buffer.array = blocks[buffer].view(buffer.dtype)
+                blocks = just_freed[size, patterns[buffer]] or free[size] or [aligned(size)]
+                buffer.array = blocks.pop().view(buffer.dtype)
         for buffer in buffers:
-            if last_use[buffer] == i and buffer in blocks:
-                free[blocks[buffer].size].append(blocks[buffer])
+            if last_use[buffer] == i and buffer.array is not None and not buffer.dtype.hasobject:
+                just_freed[buffer.array.nbytes, patterns[buffer]].append(buffer.array.view(np.uint8))
+        while i + 1 in ends and just_freed:
+            (size, _), blocks = just_freed.popitem()
+            free[size] += blocks
+
+
+def _sharing_patterns(steps: Sequence[list[Task]]) -> dict[Buffer, Hashable]:
+    """For each buffer, the bytes that each thread touches; or, if they overlap, something that matches no other."""
+    spans: dict[Buffer, dict[int, tuple[int, int]]] = defaultdict(dict)
+    for part, task in ((part, task) for step in steps for part, task in enumerate(step)):
+        for buffer, low, high, _ in task.regions:
+            low, high = low * buffer.dtype.itemsize, high * buffer.dtype.itemsize
+            lowest, highest = spans[buffer].get(part, (low, high))
+            spans[buffer][part] = min(low, lowest), max(high, highest)
+
+    def apart(ranges: Iterable[tuple[int, int]]) -> bool:
+        return all(first[1] <= second[0] for first, second in itertools.pairwise(sorted(ranges)))
+
+    return {buffer: frozenset(found.items()) if apart(found.values()) else buffer for buffer, found in spans.items()}
 
 
 def aligned(size: int) -> Array:

@@ -42,7 +42,9 @@ def folder() -> Path | None:
 @functools.cache
 def _circumstances() -> bytes:
     """Everything besides its source that a kernel's machine code depends on."""
-    files = [Path(__file__).with_name(name) for name in ("prelude.py", "intrinsics.py")] + [Path(random.__file__)]
+    files = [Path(__file__).with_name(name) for name in ("prelude.py", "intrinsics.py", "tasks.py")] + [
+        Path(random.__file__)
+    ]
     versions = f"{llvmlite.__version__} {binding.get_host_cpu_name()} {binding.get_host_cpu_features().flatten()}"
     return hashlib.sha256(versions.encode() + b"".join(file.read_bytes() for file in files)).digest()
 

@@ -22,7 +22,7 @@ import math
 import re
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
@@ -37,13 +37,7 @@ from .forms import CHECK, GATHER, VECTORISED, WRITE, is_check
 from .fuse import ends_the_loop, from_memory, is_literal, is_reduction
 from .memory import Ref, dense
 from .steps import Loop
-
-
-@dataclass
-class Kernel:
-    source: str
-    arguments: list[tuple[Ref, int]]  # each array, and how many elements further on it is for each next part
-    length: int  # of the outermost loop
+from .tasks import Task, narrowed, region_of, shares
 
 
 def type_name(dtype: DType) -> str:
@@ -136,7 +130,27 @@ class Writer:
                 nest.append((axis, length))
         return nests
 
-    def write(self) -> Kernel:
+    def tasks(self) -> list[Task]:
+        """The kernel's calls: one for each thread's share of the outermost loop."""
+        loop, source = self.loop, self.source()
+        axis, length = self.outer[0] if self.outer else (-1, 1)
+        # Cut between rows if there are enough, as the products before and after do.
+        rows = 1 if loop.outermost is None else loop.space[loop.outermost]
+        width = length // rows if rows >= 8 * loop.parts or rows % loop.parts == 0 else 1
+        found = []
+        for part, share in enumerate(shares(length // width, loop.parts)):
+            cut = range(share.start * width, share.stop * width)
+            regions = [region_of(ref, written=False) for ref in loop.sources.values()]
+            for kind, refs in (("load", loop.loads), ("store", loop.stores)):
+                for value, ref in refs.items():
+                    moved = replace(ref, offset=ref.offset + part * loop.spacing.get(value, 0) * (kind == "store"))
+                    stride = self.strides[kind, value][axis] if self.outer else 0
+                    regions.append(narrowed(region_of(moved, kind == "store"), stride, length, cut))
+            arguments = [replace(ref, offset=ref.offset + part * gap) for _, ref, gap in self.arguments.values()]
+            found.append(Task(source, cut.start, cut.stop, arguments, regions))
+        return found
+
+    def source(self) -> str:
         loop = self.loop
         for member in loop.members:
             if is_reduction(member) and ends_the_loop(member):
@@ -155,8 +169,7 @@ class Writer:
         body = (
             ["    failed = False", *self.lines, "    return failed"] if loop.may_fail else [*self.lines, "    return 0"]
         )
-        arguments = [(ref, spacing) for _, ref, spacing in self.arguments.values()]
-        return Kernel("\n".join(head + body) + "\n", arguments, self.outer[0][1] if self.outer else 1)
+        return "\n".join(head + body) + "\n"
 
     def line(self, text: str) -> None:
         self.lines.append("    " * self.depth + text)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -15,11 +15,12 @@ from .buffers import aligned, place_outputs, plan_scratch
 from .cache import address_of_kernel
 from .codegen import Writer
 from .lower import Lowering
-from .memory import Ref, address_of
+from .memory import address_of
+from .schedule import Stage, schedule
 from .steps import CallOut, Loop, Product, Step
+from .tasks import TASK, Task, region_of
 
 Arrays = tuple[Array, ...]
-Task = tuple[str, int, int, list[Ref]]  # a kernel's source, its start and stop, and its arrays
 
 
 class Executable:
@@ -27,96 +28,88 @@ class Executable:
         self.threads = blas.thread_count()
         lowering = Lowering(program, self.threads)
         place_outputs(lowering, targets, reused)
-        plan_scratch(lowering.steps)
-        self.steps = lowering.steps
         self.carried = {target for target in targets if target < len(program.inputs)}
-        self.own_boxes = runtime.Mailboxes(self.threads)  # nobody listens to these
-        self.stretches: list[Stretch] = []
-        self.stages: list[Callable[[Arrays], object]] = []
-        for calls_out, steps in itertools.groupby(self.steps, lambda step: isinstance(step, CallOut)):
+        pieces: list[tuple[CallOut | None, list[Stage]]] = []
+        for calls_out, run in itertools.groupby(lowering.steps, lambda step: isinstance(step, CallOut)):
             if calls_out:
-                self.stages += [_call_out(step) for step in steps if isinstance(step, CallOut)]
+                pieces += [(step, [[self.tasks(step)]]) for step in run if isinstance(step, CallOut)]
             else:
-                self.stretches.append(Stretch(list(map(self.tasks, steps)), self.own_boxes))
-                self.stages.append(self.stretches[-1].run)
-        products = [step for step in self.steps if isinstance(step, Product)]
-        self.limited = (
-            blas.libraries() if any(blas.multiplications(p) > blas.BLAS_WOULD_THREAD for p in products) else []
-        )
-        shared = self.threads > 1 and (self.limited or any(stretch.is_shared for stretch in self.stretches))
+                listed = [(self.tasks(step), step.may_fail) for step in run]
+                pieces.append((None, schedule(listed, protected={*self.carried, *reused})))
+        plan_scratch([stage for _, stages in pieces for stage in stages])
+        self.pieces = [_call_out(step) if step else Stretch(stages, self.threads).run for step, stages in pieces]
+        steps = [step for _, stages in pieces for stage in stages for step in stage]
+        self.limited = blas.libraries() if any(blas.may_start_threads(step[0]) for step in steps) else []
+        self.trials = runtime.Trials()
+        shared = any(len(step) > 1 for step in steps)
         self.run: Callable[[Arrays], bool] = self.run_with_helpers if shared else self.run_alone
-        if not shared and len(self.stages) == 1:
-            self.run = self.stages[0]  # type: ignore[assignment]
 
     def tasks(self, step: Step) -> list[Task]:
         if isinstance(step, Product):
-            return [(blas.GEMM, *task) for task in blas.tasks(step, self.threads)]
-        assert isinstance(step, Loop)
-        kernel = Writer(step, self.carried).write()
-        cuts = blas.shares(kernel.length, step.parts)
-        cuts += [(0, 0)] * (step.parts - len(cuts))  # a part without work still clears its totals
-        return [
-            (kernel.source, *cut, [replace(ref, offset=ref.offset + part * gap) for ref, gap in kernel.arguments])
-            for part, cut in enumerate(cuts)
-        ]
+            return list(blas.tasks(step, self.threads))
+        if isinstance(step, Loop):
+            return Writer(step, self.carried).tasks()
+        regions = [region_of(ref, ref in step.writes) for ref in (*step.reads, *step.writes)]
+        return [Task("", 0, 0, [], regions)]
 
-    def run_alone(self, arrays: Arrays) -> bool:
-        for stage in self.stages:  # noqa: SIM110 (a generator would cost more than a small step takes)
-            if not stage(arrays):
+    def run_alone(self, arrays: Arrays, mailboxes: int = 0) -> bool:
+        for piece in self.pieces:  # noqa: SIM110 (a generator would cost more than a small step takes)
+            if not piece(arrays, mailboxes):
                 return False
         return True
 
     def run_with_helpers(self, arrays: Arrays) -> bool:
         pool = runtime.pool(self.threads)
         with pool.lock:
-            pool.wake()
-            for stretch in self.stretches:
-                stretch.plan[4] = pool.address
+            if helped := self.trials.wants_help():
+                pool.wake()
             counts = [library.get_num_threads() for library in self.limited]
+            start = time.perf_counter()
             try:
                 for library in self.limited:
                     library.set_num_threads(1)
-                return self.run_alone(arrays)
+                return self.run_alone(arrays, pool.address if helped else pool.unheard)
             finally:
+                self.trials.note(helped, time.perf_counter() - start)
                 for library, count in zip(self.limited, counts, strict=True):
                     library.set_num_threads(count)
 
 
 class Stretch:
-    """Consecutive native steps, as the plan that `runtime.DRIVER` reads."""
+    """Consecutive stages, as the plan that `runtime.DRIVER` reads."""
 
-    def __init__(self, steps: list[list[Task]], boxes: runtime.Mailboxes) -> None:
-        tasks = [task for step in steps for task in step]
-        table = aligned(runtime.TASK * len(tasks)).view(np.int64).reshape(len(tasks), -1)
+    def __init__(self, stages: list[Stage], threads: int) -> None:
+        chains = [[step[part] for step in stage if part < len(step)] for stage in stages for part in range(threads)]
+        rows = [task for chain in chains if chain for task in (*chain, None)]  # a row of zeros ends each chain
+        table = aligned(TASK * len(rows)).view(np.int64).reshape(len(rows), -1)
         base, patches = address_of(table), []
-        for row, (source, start, stop, refs) in enumerate(tasks):
-            table[row, :3] = address_of_kernel(source), start, stop
-            for column, ref in enumerate(refs, 3):
+        for row, task in enumerate(rows):
+            if task is None:
+                continue
+            table[row, :3] = address_of_kernel(task.source), task.start, task.stop
+            for column, ref in enumerate(task.arguments, 3):
                 offset = ref.offset * ref.buffer.dtype.itemsize
                 if ref.buffer.external is None:
                     table[row, column] = address_of(ref.buffer.array) + offset
                 else:
-                    patches.append((base + runtime.TASK * row + 8 * column, ref.buffer.external, offset))
-        firsts = itertools.accumulate(map(len, steps), initial=0)
-        listed = np.array(
-            [(base + runtime.TASK * first, len(step)) for first, step in zip(firsts, steps, strict=False)]
-        )
+                    patches.append((base + TASK * row + 8 * column, ref.buffer.external, offset))
+        firsts = itertools.accumulate([len(chain) + bool(chain) for chain in chains], initial=0)
+        starts = np.array([bool(chain) * (base + TASK * at) for chain, at in zip(chains, firsts, strict=False)])
         patched = np.array(patches, np.int64)
-        plan = np.array([len(patches), address_of(patched), len(steps), address_of(listed), boxes.address], np.int64)
-        self.plan, self.is_shared = plan.data, len(tasks) > len(steps)
+        plan = np.array([len(patches), address_of(patched), len(stages), address_of(starts), threads], np.int64)
         self.address, self.driver = address_of(plan), runtime.driver()
-        self.memory = (table, listed, patched, tasks, boxes)  # everything that the plan points into
+        self.memory = (plan, table, starts, patched, rows)  # everything that the plan points into
 
-    def run(self, arrays: Arrays) -> int:
-        return self.driver(self.address, arrays)
+    def run(self, arrays: Arrays, mailboxes: int) -> object:
+        return self.driver(self.address, arrays, mailboxes)
 
 
-def _call_out(step: CallOut) -> Callable[[Arrays], bool]:
+def _call_out(step: CallOut) -> Callable[[Arrays, int], object]:
     forward, options = step.instruction.op.forward, step.instruction.options
     refs = [*step.reads, *step.writes]
     fixed = [None if ref.buffer.external is not None else ref.over(ref.buffer.array) for ref in refs]
 
-    def run(arrays: Arrays) -> bool:
+    def run(arrays: Arrays, mailboxes: int) -> bool:
         *inputs, result = [
             array if ref.buffer.external is None else ref.over(arrays[ref.buffer.external])
             for ref, array in zip(refs, fixed, strict=True)
@@ -137,7 +130,7 @@ def describe(program: Program) -> str:
     numbers: dict[str, int] = {}
     for step in Lowering(program, blas.thread_count()).steps:
         if isinstance(step, Loop):
-            source = Writer(step, set()).write().source
+            source = Writer(step, set()).source()
             known = source in numbers
             lines.append(f"# kernel {numbers.setdefault(source, len(numbers))} over {step.space}")
             lines += [] if known else [source]

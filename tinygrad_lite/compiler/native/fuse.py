@@ -16,9 +16,9 @@ from ...ops.windows import WINDOWS
 from ..program import Instruction, Program
 from .forms import GATHER, UNSET, WRITE, has_kernel, is_view
 from .prepare import prepare
+from .tasks import MOST_ARRAYS
 
 LONGEST_ROW = 4096  # a row's intermediates must fit in the fastest cache
-MOST_ARRAYS = 24  # a kernel takes each as an argument
 MOST_MEMBERS = 150  # Numba's compile time grows faster than a function's length
 
 

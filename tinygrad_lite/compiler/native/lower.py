@@ -24,7 +24,7 @@ from .memory import Buffer, Ref, constant_ref, new_ref
 from .prepare import prepare
 from .steps import CallOut, Loop, Product, Step
 
-WORTH_SHARING = 30_000  # elements times instructions; less is done before another thread has heard of it
+WORTH_SHARING = 20_000  # elements times instructions; less is done before another thread has heard of it
 
 
 def wished_layouts(program: Program) -> dict[Instruction, Shape]:

@@ -61,6 +61,9 @@ from .intrinsics import (
     scratch,
     select,
 )
+from .tasks import MOST_ARRAYS, TASK
+
+WORDS = MOST_ARRAYS + 2
 
 inlined = numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
@@ -72,6 +75,16 @@ def pointers_to(*kinds: Any) -> Callable[..., Any]:
 
 
 scramble, uniform_at = inlined(random.scramble), inlined(random.uniform_at)
+
+
+@inlined
+def run_chain(task: int) -> Any:
+    """Run tasks until one fails or a row of zeros ends them."""
+    failed = 0
+    while peek(task) != 0 and failed == 0:
+        failed = run_task(task, WORDS)
+        task += TASK
+    return failed
 
 
 @inlined

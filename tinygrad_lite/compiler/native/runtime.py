@@ -1,7 +1,7 @@
-"""The native loop that runs a table of steps, and the threads that help it.
+"""The native loop that runs a table of tasks, and the threads that help it.
 
 There is one pool. BLAS is held to one thread while a program runs, and our threads share out products as they do
-loops; two pools would fight over the cores. A step's other parts are posted in mailboxes. Whatever no helper has
+loops; two pools would fight over the cores. A stage's other parts are posted in mailboxes. Whatever no helper has
 taken when the caller finishes its own part, the caller takes back, so a sleeping or busy helper delays nothing and
 the results never depend on who ran what.
 """
@@ -11,6 +11,7 @@ from __future__ import annotations
 import atexit
 import ctypes
 import functools
+import math
 import os
 import threading
 from collections.abc import Callable
@@ -19,38 +20,38 @@ import numpy as np
 
 from .buffers import aligned
 from .cache import address_of_kernel
-from .fuse import MOST_ARRAYS
 from .memory import address_of
 
-TASK_WORDS = 3 + MOST_ARRAYS + 5  # the kernel, start, stop and the arrays, filled up to whole cache lines
-TASK = 8 * TASK_WORDS
 MAILBOX = 128  # bytes; its first word is EMPTY, TAKEN, FAILED or a task's address, its second whether the helper sleeps
 EMPTY, TAKEN, FAILED = 0, 1, 2
 PATIENCE = 20_000  # turns that a helper waits before it sleeps: some hundred microseconds
 
-# A plan is: the count of patches, their address, the count of steps, their address, and the mailboxes' address.
-# A patch puts the address of one of the caller's arrays into a task. A step is its first task and how many it has.
+# A plan is: the count of patches, their address, the count of stages, their address, and the count of threads.
+# A patch puts the address of one of the caller's arrays into a task. A stage has, for each thread, the address of a
+# chain of tasks or else 0.
 DRIVER = f"""
-@pointers_to()
-def kernel(plan, arrays):
+@pointers_to(None)
+def kernel(plan, arrays, boxes):
     for patch in range(peek(plan + 8), peek(plan + 8) + 24 * peek(plan), 24):
         array = peek(arrays + {tuple.__basicsize__} + 8 * peek(patch + 8))
         address = peek(array + {object.__basicsize__}) + peek(patch + 16)
         if peek(peek(patch)) != address:
             poke(peek(patch), address)
-    boxes = peek(plan + 32)
-    for step in range(peek(plan + 24), peek(plan + 24) + 16 * peek(plan + 16), 16):
-        task, parts = peek(step), peek(step + 8)
-        for part in range(1, parts):
-            poke(boxes + {MAILBOX} * part, task + {TASK} * part)
-        failed = run_task(task, {MOST_ARRAYS + 2})
-        for part in range(1, parts):
-            box = boxes + {MAILBOX} * part
-            if exchange(box, task + {TASK} * part, {EMPTY}):
-                failed |= run_task(task + {TASK} * part, {MOST_ARRAYS + 2})
-            while peek(box) == {TAKEN}:
-                pause()
-            failed |= peek(box)
+    threads = peek(plan + 32)
+    for number in range(peek(plan + 16)):
+        stage = peek(plan + 24) + 8 * threads * number
+        for part in range(1, threads):
+            if peek(stage + 8 * part):
+                poke(boxes + {MAILBOX} * part, peek(stage + 8 * part))
+        failed = run_chain(peek(stage))
+        for part in range(1, threads):
+            box, chain = boxes + {MAILBOX} * part, peek(stage + 8 * part)
+            if chain:
+                if exchange(box, chain, {EMPTY}):
+                    failed |= run_chain(chain)
+                while peek(box) == {TAKEN}:
+                    pause()
+                failed |= peek(box)
         if failed:
             return 0
     return 1
@@ -63,7 +64,7 @@ def kernel(box, patience):
     while waited < patience:
         task = peek(box)
         if task > {FAILED} and exchange(box, task, {TAKEN}):
-            poke(box, select(run_task(task, {MOST_ARRAYS + 2}) != 0, {FAILED}, {EMPTY}))
+            poke(box, select(run_chain(task) != 0, {FAILED}, {EMPTY}))
             waited = 0
         waited += 1 + pause()
     return poke(box + 8, 1)
@@ -71,19 +72,15 @@ def kernel(box, patience):
 
 
 @functools.cache
-def driver() -> Callable[[int, object], int]:
-    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.py_object)(address_of_kernel(DRIVER))
+def driver() -> Callable[[int, object, int], int]:
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.py_object, ctypes.c_int64)(address_of_kernel(DRIVER))
 
 
-class Mailboxes:
+class Pool:
     def __init__(self, threads: int) -> None:
-        self.words = aligned(MAILBOX * threads).view(np.int64)
+        self.words = aligned(2 * MAILBOX * threads).view(np.int64)
         self.address = address_of(self.words)
-
-
-class Pool(Mailboxes):
-    def __init__(self, threads: int) -> None:
-        super().__init__(threads)
+        self.unheard = self.address + MAILBOX * threads  # mailboxes that no helper looks into
         self.lock = threading.Lock()  # one program at a time has the helpers
         self.flags = self.words.data
         self.serve = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(address_of_kernel(HELPER))
@@ -113,6 +110,32 @@ class Pool(Mailboxes):
         for (_, alarm), helper in zip(self.alarms, self.helpers, strict=True):
             alarm.release()
             helper.join(timeout=1)
+
+
+class Trials:
+    """Whether helpers pay. On a short step that depends on the moment: on what else is running, and on whether the
+    cores share a cache. So now and then a few calls are timed each way. The results are the same.
+    """
+
+    PERIOD, HELPED, ALONE = 256, 8, 4  # calls
+    SURELY = 2e-3  # seconds; a step this long is always shared
+
+    def __init__(self) -> None:
+        self.calls = 0
+        self.fastest = {True: math.inf, False: math.inf}
+
+    def wants_help(self) -> bool:
+        phase = self.calls % self.PERIOD
+        if phase >= self.HELPED and self.fastest[True] > self.SURELY:
+            return True
+        if phase == 0:
+            self.fastest = {True: math.inf, False: math.inf}
+        return phase < self.HELPED if phase < self.HELPED + self.ALONE else self.fastest[True] < self.fastest[False]
+
+    def note(self, helped: bool, seconds: float) -> None:
+        if self.calls % self.PERIOD < self.HELPED + self.ALONE:
+            self.fastest[helped] = min(self.fastest[helped], seconds)
+        self.calls += 1
 
 
 pool = functools.cache(Pool)
