@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy import dtype, finfo, iinfo
 
-from . import autograd, cuda, func, linalg
+from . import accelerator, autograd, backends, cuda, func, linalg
 from .engine.dtypes import boolean as bool
 from .engine.dtypes import (
     float16,
@@ -155,6 +155,7 @@ from .ops.functions import (
     tan,
     tanh,
 )
+from .ops.hints import set_float32_matmul_precision, set_num_threads, use_deterministic_algorithms
 from .ops.index import (
     gather,
     index_add,
@@ -254,11 +255,11 @@ ByteTensor, BoolTensor = _tensor_class("ByteTensor", uint8), _tensor_class("Bool
 
 # These load on first use, which keeps `import tinygrad_lite` quick.
 if TYPE_CHECKING:
-    from . import debug, distributed, nn, onnx, optim, utils, viz
+    from . import debug, distributed, distributions, nn, onnx, optim, utils, viz
     from .checkpoint import load, save
     from .compiler import compile
 else:
-    _MODULES = ("debug", "distributed", "nn", "onnx", "optim", "utils", "viz")
+    _MODULES = ("debug", "distributed", "distributions", "nn", "onnx", "optim", "utils", "viz")
     _FUNCTIONS = {"compile": "compiler", "load": "checkpoint", "save": "checkpoint"}
 
     def __getattr__(name: str) -> Any:

@@ -88,8 +88,7 @@ def test_the_reference_has_every_public_name(script):
         owner = functools.reduce(getattr, path.split(".")[:-1], tl)
         for name, member in vars(owner).items():
             ours = callable(member) and getattr(member, "__module__", "").startswith("tinygrad_lite")
-            refuses = owner is tl.Tensor and ours and not member.__doc__  # such as `unsqueeze_`, which only raises
-            if ours and not refuses and not name.startswith("_"):
+            if ours and not name.startswith("_"):
                 assert path + name in listed
     assert {"compile", "save", "load", "onnx.export", "Tensor.shape", "nn.Module.state_dict"} <= listed
     assert "tl.exp(input)" in pages and "F.dropout(" in pages

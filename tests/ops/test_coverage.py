@@ -12,7 +12,9 @@ NOT_OPS = {
     *("is_tensor", "is_floating_point", "is_contiguous", "promote_types", "get_default_dtype", "set_default_dtype"),
     *("manual_seed", "initial_seed", "get_rng_state", "set_rng_state", "is_grad_enabled", "inference_mode"),
     *("backward", "register_hook", "retain_grad", "requires_grad_", "cpu", "cuda", "type", "vmap"),
-    *("squeeze_", "unsqueeze_", "transpose_", "t_"),
+    # tests/ops/test_ported_scripts.py tests these.
+    *("squeeze_", "unsqueeze_", "transpose_", "t_", "new"),
+    *("set_num_threads", "set_float32_matmul_precision", "use_deterministic_algorithms"),
 }
 
 

@@ -181,7 +181,7 @@ M = tl.ones(2, 3)
         (lambda: M.to("cuda:0"), "CPU only"),
         (lambda: M.cuda(), "CPU only"),
         (lambda: tl.zeros(2, colour="red"), "unsupported argument 'colour'"),
-        (lambda: M.unsqueeze_(0), r"x = x.unsqueeze\(...\)"),
+        (lambda: M[0].unsqueeze_(0), r"x = x.unsqueeze\(...\)"),
         (lambda: M.item(), r"one element, not shape \(2, 3\)"),
         (lambda: bool(M), r"\.any\(\) or \.all\(\)"),
         (lambda: M.sum().backward(), "does not require a gradient.*requires_grad=True"),

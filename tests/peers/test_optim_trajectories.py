@@ -91,3 +91,21 @@ def test_schedules(name):
         return found
 
     np.testing.assert_allclose(settings(tl), settings(torch), rtol=1e-10)
+
+
+def test_lbfgs_without_a_line_search_takes_the_same_path():
+    def end(library):
+        w = library.tensor([-1.2, 1.0], dtype=library.float64, requires_grad=True)
+        optimizer = library.optim.LBFGS([w], lr=0.8, max_iter=5, history_size=3)
+
+        def closure():
+            optimizer.zero_grad()
+            loss = (1 - w[0]) ** 2 + 10 * (w[1] - w[0] ** 2) ** 2
+            loss.backward()
+            return loss
+
+        for _ in range(3):
+            optimizer.step(closure)
+        return w.tolist()
+
+    assert end(tl) == pytest.approx(end(torch), abs=1e-10)

@@ -3,6 +3,6 @@
 from . import functional
 from .check import GradcheckError, gradcheck, gradgradcheck
 from .function import Function
-from .gradients import backward, grad
+from .gradients import Variable, backward, grad
 
-__all__ = ["Function", "GradcheckError", "backward", "functional", "grad", "gradcheck", "gradgradcheck"]
+__all__ = ["Function", "GradcheckError", "Variable", "backward", "functional", "grad", "gradcheck", "gradgradcheck"]

@@ -72,3 +72,11 @@ def backward(
     """`Tensor.backward` for several outputs at once."""
     wanted = None if inputs is None else as_list(inputs)
     run_backward(_seeds(tensors, grad_tensors, "backward"), retain_graph, create_graph, wanted)
+
+
+def Variable(data: Tensor, requires_grad: bool = False, volatile: bool = False) -> Tensor:
+    """`data.detach().requires_grad_(requires_grad)`, as older scripts write it. `volatile` has no effect."""
+    if not isinstance(data, Tensor):
+        raise TypeError(f"Variable takes a Tensor, not {type(data).__name__}; use tensor(...)")
+    variable: Tensor = data.detach()
+    return variable.requires_grad_(requires_grad)

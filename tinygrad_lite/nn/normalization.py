@@ -214,6 +214,49 @@ class GroupNorm(_Norm):
         return f"{self.num_groups}, {self.num_channels}, {settings(self, 'eps', 'affine')}, {self._bias_setting()}"
 
 
+class _InstanceNorm(_Norm):
+    _spatial: ClassVar[int]
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+        device: Device = None,
+        dtype: DType | None = None,
+    ) -> None:
+        if track_running_stats:
+            raise NotImplementedError(f"{type(self).__name__} keeps no running statistics")
+        super().__init__((num_features,), eps, affine, True, device, dtype)
+        self.num_features, self.affine = num_features, affine
+
+    def forward(self, input: Tensor) -> Tensor:
+        name, spatial = type(self).__name__, self._spatial
+        if input.ndim - spatial not in (1, 2) or input.shape[-spatial - 1] != self.num_features:
+            raise ShapeError(f"{name} takes {self.num_features} channels of {spatial}-d data, not shape {input.shape}")
+        if math.prod(input.shape[-spatial:]) == 1:
+            raise ShapeError(f"{name} needs more than 1 value per channel, but the input has shape {input.shape}")
+        x = _standardized(_wide(name, input), tuple(range(-spatial, 0)), self.eps)[0]
+        return _affine(x, self.weight, self.bias, input, spatial)
+
+    def extra_repr(self) -> str:
+        return f"{self.num_features}, {settings(self, 'eps', 'affine')}"
+
+
+class InstanceNorm1d(_InstanceNorm):
+    """Standardize each channel of each sample of (batch, channels, length)."""
+
+    _spatial = 1
+
+
+class InstanceNorm2d(_InstanceNorm):
+    """Standardize each channel of each sample of (batch, channels, height, width)."""
+
+    _spatial = 2
+
+
 class _BatchNorm(_Norm):
     _ranks: ClassVar[tuple[int, ...]]
     running_mean: Any

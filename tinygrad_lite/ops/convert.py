@@ -21,10 +21,26 @@ from .arguments import device as Device
 from .create import tensor, zeros
 
 
+class Sizes(tuple[int, ...]):
+    """What `x.size()` returns: a tuple that `Tensor(...)` can tell from data."""
+
+    @classmethod
+    def _make(cls, sizes: tuple[int, ...]) -> Sizes:
+        """As on a named tuple, so that `compile` can build one again."""
+        return cls(sizes)
+
+    def numel(self) -> int:
+        return math.prod(self)
+
+
 def _from_sizes_or_data(data: tuple[Any, ...], dtype: DType) -> Tensor:
     if all(type(size) is int for size in data):
         return zeros(data or (0,), dtype=dtype)
     (values,) = data
+    if isinstance(values, Sizes):
+        return zeros(tuple(values), dtype=dtype)
+    if isinstance(values, tuple) and all(type(size) is int for size in values):  # such as `x.shape`
+        raise TypeError(f"{values} could be sizes or data; pass x.size() or *sizes for the one, a list for the other")
     return tensor(values, dtype=dtype)
 
 
@@ -33,6 +49,11 @@ def initialize(self: Tensor, *data: Any, requires_grad: bool = False) -> None:
     dtype = data[0].dtype if data and isinstance(data[0], Tensor) else get_default_dtype()
     self._data, self._node = _from_sizes_or_data(data, dtype)._data, None
     self.requires_grad_(requires_grad)
+
+
+def new(self: Tensor, *data: Any) -> Tensor:
+    """`new(data)` or `new(*sizes)`: numbers or zeros of this tensor's dtype."""
+    return _from_sizes_or_data(data, self.dtype)
 
 
 def to(
@@ -85,7 +106,7 @@ def size(self: Tensor, dim: int | None = None) -> Any:
     """The shape, or one size of it."""
     if dim is not None and not self.ndim:
         raise OutOfRangeError("size: a 0-d tensor has no dimensions")
-    return self.shape if dim is None else self.shape[axis_of("size", dim, self.ndim)]
+    return Sizes(self.shape) if dim is None else self.shape[axis_of("size", dim, self.ndim)]
 
 
 def numel(input: Tensor) -> int:

@@ -13,9 +13,9 @@ from ..engine.dtypes import CATEGORY
 from ..engine.errors import DTypeError, ShapeError
 from ..engine.op import Op
 from ..engine.primitives import DETACH
-from ..engine.state import no_grad
+from ..engine.state import enable_grad, no_grad
 from ..engine.tensor import Tensor, wrap
-from ..engine.views import View, path_of
+from ..engine.views import View, bare, path_of
 from ..engine.writes import check_write, store, write
 from . import random
 from .index import ADD_AT, PUT, scaled, scatter_op, scatter_operands, slice_indices
@@ -44,6 +44,28 @@ def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     method.__name__ = method.__qualname__ = f"{name}_"
     method.__doc__ = f"`{name}`, in place."
     method.__wrapped__ = function  # type: ignore[attr-defined]
+    return method
+
+
+def reshaping(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The method that gives the tensor itself the shape of the view `function(tensor, ...)`."""
+    name = function.__name__
+
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        # Views find their elements by the storage's shape, and a leaf's gradient has the leaf's shape.
+        if self._storage is not None or (self.requires_grad and self.is_leaf):
+            raise RuntimeError(
+                f"{name}_: a view, a tensor that has had views and a leaf that requires a gradient keep their "
+                f"shapes; write x = x.{name}(...)"
+            )
+        check_write(self)
+        with enable_grad():
+            result = function(bare(self), *args, **kwargs)
+        store(self, result._data, result._node)
+        return self
+
+    method.__name__ = method.__qualname__ = f"{name}_"
+    method.__doc__ = f"`{name}`, in place, for a tensor that has no views and is not one."
     return method
 
 

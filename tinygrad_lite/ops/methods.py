@@ -45,13 +45,6 @@ def _comparison(function: Binary) -> Callable[[Any, object], Any]:
     return lambda self, other: function(self, other) if isinstance(other, known) else NotImplemented
 
 
-def _not_in_place(name: str) -> Callable[..., Tensor]:
-    def refuse(self: Tensor, *args: Any) -> Tensor:
-        raise NotImplementedError(f"{name}_: a tensor keeps its shape; write x = x.{name}(...)")
-
-    return refuse
-
-
 class Methods(Operand):
     """Type checkers see this as Tensor's base class. At run time its contents are copied to Tensor."""
 
@@ -130,7 +123,7 @@ class Methods(Operand):
     item, tolist, numpy = convert.item, convert.tolist, convert.numpy
 
     new_tensor, new_full, new_zeros = create.new_tensor, create.new_full, create.new_zeros
-    new_ones, new_empty = create.new_ones, create.new_empty
+    new_ones, new_empty, new = create.new_ones, create.new_empty, convert.new
 
     copy_, fill_, zero_, fill_diagonal_ = inplace.copy_, inplace.fill_, inplace.zero_, inplace.fill_diagonal_
     uniform_, normal_, bernoulli_ = inplace.uniform_, inplace.normal_, inplace.bernoulli_
@@ -149,7 +142,8 @@ class Methods(Operand):
     sign_, trunc_, square_, rsqrt_ = in_place(sign), in_place(trunc), in_place(square), in_place(rsqrt)
     sin_, cos_, log1p_, expm1_ = in_place(sin), in_place(cos), in_place(log1p), in_place(expm1)
     fmod_, floor_divide_ = in_place(fmod), in_place(floor_divide)
-    squeeze_, unsqueeze_, transpose_, t_ = map(_not_in_place, ("squeeze", "unsqueeze", "transpose", "t"))
+    squeeze_, unsqueeze_ = inplace.reshaping(squeeze), inplace.reshaping(unsqueeze)
+    transpose_, t_ = inplace.reshaping(transpose), inplace.reshaping(t)
 
     clip, clip_, view_as, broadcast_to, nelement = clamp, clamp_, reshape_as, expand, numel
     multiply, divide, subtract, swapaxes, is_contiguous = mul, div, sub, transpose, shape.is_contiguous

@@ -1,7 +1,7 @@
 """Datasets hold samples, samplers choose their order, and a DataLoader stacks them into batches."""
 
+from .dataloader import DataLoader, default_collate
 from .dataset import ConcatDataset, Dataset, IterableDataset, Subset, TensorDataset, random_split
-from .loader import DataLoader, default_collate
 from .sampler import (
     BatchSampler,
     RandomSampler,
