@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from ..engine.dispatch import TensorLike, apply, as_operand, promote_and_apply, result_dtype
-from ..engine.errors import ShapeError
+from ..engine.errors import DTypeError, ShapeError
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Value
 from ..engine.primitives import RESHAPE
@@ -70,6 +70,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if len(sizes) != 2 or (bias is not None and bias.shape != sizes[:1]):
         product = matmul(input, weight.t())
         return product if bias is None else product + bias
+    if isinstance(input, (list, tuple, float)):
+        raise DTypeError(f"linear takes a tensor, not {type(input).__name__}; convert with tensor(...)")
     if input.shape[-1:] != sizes[1:]:
         raise ShapeError(
             f"linear: the input has shape {input.shape}, but a weight of shape {weight.shape} needs "

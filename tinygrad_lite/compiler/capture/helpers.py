@@ -77,8 +77,8 @@ def instance(kind: type, items: Any, attributes: dict[str, Any], factory: Any) -
 
 def _holders_when_alone() -> int:
     holder = wrap(np.empty(1))
-    array = holder._data
-    return sys.getrefcount(array)
+    array = holder._data  # noqa: F841
+    return sys.getrefcount(holder._data)  # always through the attribute: Python may count a variable once less
 
 
 ALONE = _holders_when_alone()  # what `holders` gives for an object in one attribute and one variable

@@ -14,7 +14,7 @@ from ..simplify import simplify
 from .callouts import CALL
 from .guards import guard_aliases, guard_state, guard_tensor
 from .helpers import HELPERS
-from .inputs import Entry
+from .inputs import Entry, Slot
 from .outputs import Made, Outputs
 from .script import ReplayFunction, tuple_of
 from .survey import Survey
@@ -89,7 +89,7 @@ class ReplayWriter:
     def make_writable(self, entry: Entry) -> str:
         """Copy on write, as in eager code. Returns the line that tells the tensor's views afterwards."""
         array, storage = self.arrays[entry.value], f"{entry.name}._storage"
-        shared = f"holders({array}) != (ALONE if {storage} is None else ALONE + 1)"
+        shared = f"holders({entry.name}._data) != (ALONE if {storage} is None else ALONE + 1)"
         self.script.actions.append(f"if {shared} or {array}.flags.num not in OWNED: {array} = writable({entry.name})")
         return f"if {storage}: {storage}.version += 1"
 
@@ -98,22 +98,19 @@ class ReplayWriter:
             return f"{entry.name}.data = wrap({array})"
         return f"put_back({entry.name}, {array})"
 
-    def old_gradient(self, made: Made) -> str | None:
-        """The script's name for the gradient that this one replaces unread."""
+    def old_gradient(self, made: Made) -> Slot | None:
+        """The place of the gradient that this one replaces unread."""
         slot = self.outputs.replaced_grads.get(id(made.tensor))
         old = slot and self.inputs.entries[id(slot.original)]
-        return (
-            old.name if old and old.is_grad and old.value not in self.used and not made.tensor.requires_grad else None
-        )
+        return slot if old and old.is_grad and old.value not in self.used and not made.tensor.requires_grad else None
 
-    def memory_for(self, made: Made, old: str | None) -> str:
+    def memory_for(self, made: Made, slot: Slot | None) -> str:
         script, fresh = self.script, self.empty(made.value)
-        array = script.make(f"{old}._data" if old else fresh)
-        if old:
-            alone = (
-                f"holders({old}) == ALONE == holders({array}) and {array}.flags.num in OWNED and {old}._node is None"
-            )
-            script.actions.append(f"{made.name} = {old} if {alone} else wrap({array} := {fresh})")
+        array = script.make(f"{slot.name}._data" if slot else fresh)
+        if slot:
+            alone = f"holders({slot.holder}._grad) == ALONE == holders({slot.name}._data)"
+            usable = f"{alone} and {array}.flags.num in OWNED and {slot.name}._node is None"
+            script.actions.append(f"{made.name} = {slot.name} if {usable} else wrap({array} := {fresh})")
         else:
             script.actions.append(f"{made.name} = wrap({array})")
         return array

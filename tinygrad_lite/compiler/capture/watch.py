@@ -80,7 +80,7 @@ def _by_line(code: CodeType, first_line: int) -> dict[int | None, list[tuple[str
     lines: dict[int | None, list[tuple[str, str]]] = {}
     for instruction in dis.get_instructions(code):
         found = lines.setdefault(instruction.positions and instruction.positions.lineno, [])
-        if instruction.opcode in (*dis.hasname, *dis.hasfree):
+        if instruction.opcode in dis.hasname or instruction.opname.endswith("_DEREF"):
             found.append((instruction.opname, instruction.argval))
         elif instruction.opname == "IS_OP":
             found.append(("LOAD_ATTR", "is"))
@@ -151,9 +151,9 @@ class Watch:
             if opname == "IMPORT_NAME":  # absolute, or relative to any enclosing package
                 parts = str(frame.f_globals.get("__package__") or "").split(".")
                 self.names.modules |= {".".join(filter(None, [*parts[:n], name])) for n in range(len(parts) + 1)}
-            elif dis.opmap[opname] in dis.hasfree:
+            elif opname.endswith("_DEREF"):
                 self.names.cells.add(name)
-            elif opname.endswith(("_GLOBAL", "_NAME")):
+            elif opname.endswith(("_GLOBAL", "_GLOBALS", "_NAME")):
                 self.names.globals[id(frame.f_globals), name] = frame.f_globals
             else:
                 self.names.attributes.add(name)
