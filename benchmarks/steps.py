@@ -20,13 +20,14 @@ from pathlib import Path
 from workloads import OTHER_SHAPES, WORKLOADS
 
 ALL = WORKLOADS | OTHER_SHAPES
-PEERS = ("torch", "torch.compile", "torch.compile:loss", "jax.jit")
+PEERS = ("torch", "torch.compile", "torch.compile:loss", "jax.jit", "jax.jit:sync")
 OURS = ("tl", "tl.compile", "tl.compile:loss")
 
 
 def prepare(name, contender):
     workload = ALL[name]
-    if contender == "jax.jit":
+    if contender.startswith("jax"):
+        os.environ["JAX_CPU_ENABLE_ASYNC_DISPATCH"] = str(not contender.endswith(":sync"))
         import jax_workloads
 
         return getattr(jax_workloads, workload.func.__name__)(**workload.keywords)
@@ -96,9 +97,9 @@ def duration(seconds):
 
 def speed_row(name, runs):
     best = {contender: min(run["step"] for run in found) for contender, found in runs.items()}
-    compiled = min((best[c] for c in best if c.startswith("torch.compile")), default=None)
+    compiled, jitted = (min((best[c] for c in best if c.startswith(p)), default=None) for p in ("torch.compile", "jax"))
     fastest = min((best[c] for c in best if c in PEERS), default=None)
-    times = best.get("torch"), compiled, best.get("jax.jit"), best.get("tl"), best.get("tl.compile")
+    times = best.get("torch"), compiled, jitted, best.get("tl"), best.get("tl.compile")
     ratios = [(fastest, best.get("tl.compile")), (best.get("torch"), best.get("tl"))]
     return [name, *map(duration, times), *[f"{a / b:.2f}×" if a and b else "–" for a, b in ratios]]
 

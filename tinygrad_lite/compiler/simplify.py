@@ -142,6 +142,9 @@ class Builder:
             return self.expand(last, new.shape)
         if op is MATMUL and x.shape[-1] == 1:
             return self.emit(MUL, new.inputs, {}, new.shape, new.dtype)
+        if op is MATMUL and x.ndim > last.ndim == 2 and x.size:  # one large product in place of many small ones
+            rows = self.reshape(x, (x.size // x.shape[-1], x.shape[-1]))
+            return self.reshape(self.emit(op, (rows, last), {}, (rows.shape[0], new.shape[-1]), new.dtype), new.shape)
         return None
 
     def shortened_permute(self, x: Instruction, order: Shape) -> Instruction | None:

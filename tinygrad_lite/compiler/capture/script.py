@@ -73,7 +73,8 @@ class Script:
         self.guard(f"type({expression}) is not {self.name(type(value))}", f"the type of {label} changed")
 
     def guard_layout(self, expression: str, like: Any, label: str) -> None:
-        fails = f"{expression}.shape != {self.name(like.shape)} or {expression}.dtype != {self.name(like.dtype)}"
+        shape, dtype = self.name(like.shape), self.name(like.dtype)
+        fails = f"{expression}.shape != {shape} or {expression}.dtype is not {dtype} and {expression}.dtype != {dtype}"
         self.guard(fails, f"the shape or dtype of {label} changed")
 
     def guard_outline(self, expression: str, outline: Outline) -> None:

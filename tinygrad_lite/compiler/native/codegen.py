@@ -39,6 +39,9 @@ from .memory import Ref, dense
 from .steps import Loop
 from .tasks import Task, narrowed, region_of, shares
 
+# LLVM unrolls an inner loop of such a length, and then vectorises across rows, which is several times as slow.
+WOULD_UNROLL = range(8, 33)
+
 
 def type_name(dtype: DType) -> str:
     return "boolean" if dtype.kind == "b" else dtype.name
@@ -177,7 +180,9 @@ class Writer:
     @contextmanager
     def nest(self, loops: Sequence[tuple[int, int]], first: int) -> Iterator[None]:
         for number, (_, length) in enumerate(loops, first):
-            self.line(f"for i{number} in range({length if number else 'start, stop'}):")
+            is_innermost = number == len(self.outer or [0]) + len(self.inner) - 1
+            count = f"opaque({length})" if is_innermost and length in WOULD_UNROLL else length
+            self.line(f"for i{number} in range({count if number else 'start, stop'}):")
             self.depth += 1
         yield
         self.depth -= len(loops)

@@ -58,6 +58,14 @@ def scratch(typer: Any, like: Any, count: Any) -> Made:
 
 
 @intrinsic
+def opaque(typer: Any, number: Any) -> Made:
+    """The number itself, by way of an empty instruction that the optimiser cannot see through."""
+    return _emit(
+        types.int64(types.int64), lambda builder, x: builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [x], False)
+    )
+
+
+@intrinsic
 def running_sum(typer: Any, total: Any, value: Any) -> Made:
     return _emit(total(total, total), lambda builder, a, b: builder.fadd(a, b, flags=("reassoc",)))
 

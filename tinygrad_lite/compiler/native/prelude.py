@@ -51,6 +51,7 @@ from .intrinsics import (
     from_bits,
     multiply_add,
     no_aliases,
+    opaque,
     pause,
     peek,
     poke,
