@@ -226,11 +226,13 @@ class _InstanceNorm(_Norm):
         track_running_stats: bool = False,
         device: Device = None,
         dtype: DType | None = None,
+        *,
+        bias: bool = True,
     ) -> None:
         if track_running_stats:
             raise NotImplementedError(f"{type(self).__name__} keeps no running statistics")
-        super().__init__((num_features,), eps, affine, True, device, dtype)
-        self.num_features, self.affine = num_features, affine
+        super().__init__((num_features,), eps, affine, bias, device, dtype)
+        self.num_features, self.momentum, self.affine = num_features, momentum, affine
 
     def forward(self, input: Tensor) -> Tensor:
         name, spatial = type(self).__name__, self._spatial
@@ -242,7 +244,8 @@ class _InstanceNorm(_Norm):
         return _affine(x, self.weight, self.bias, input, spatial)
 
     def extra_repr(self) -> str:
-        return f"{self.num_features}, {settings(self, 'eps', 'affine')}"
+        shown = settings(self, "eps", "momentum", "affine")
+        return f"{self.num_features}, {shown}, bias={self.bias is not None}, track_running_stats=False"
 
 
 class InstanceNorm1d(_InstanceNorm):
