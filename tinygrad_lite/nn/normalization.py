@@ -214,52 +214,6 @@ class GroupNorm(_Norm):
         return f"{self.num_groups}, {self.num_channels}, {settings(self, 'eps', 'affine')}, {self._bias_setting()}"
 
 
-class _InstanceNorm(_Norm):
-    _spatial: ClassVar[int]
-
-    def __init__(
-        self,
-        num_features: int,
-        eps: float = 1e-5,
-        momentum: float | None = 0.1,
-        affine: bool = False,
-        track_running_stats: bool = False,
-        device: Device = None,
-        dtype: DType | None = None,
-        *,
-        bias: bool = True,
-    ) -> None:
-        if track_running_stats:
-            raise NotImplementedError(f"{type(self).__name__} keeps no running statistics")
-        super().__init__((num_features,), eps, affine, bias, device, dtype)
-        self.num_features, self.momentum, self.affine = num_features, momentum, affine
-
-    def forward(self, input: Tensor) -> Tensor:
-        name, spatial = type(self).__name__, self._spatial
-        if input.ndim - spatial not in (1, 2) or input.shape[-spatial - 1] != self.num_features:
-            raise ShapeError(f"{name} takes {self.num_features} channels of {spatial}-d data, not shape {input.shape}")
-        if math.prod(input.shape[-spatial:]) == 1:
-            raise ShapeError(f"{name} needs more than 1 value per channel, but the input has shape {input.shape}")
-        x = _standardized(_wide(name, input), tuple(range(-spatial, 0)), self.eps)[0]
-        return _affine(x, self.weight, self.bias, input, spatial)
-
-    def extra_repr(self) -> str:
-        shown = settings(self, "eps", "momentum", "affine")
-        return f"{self.num_features}, {shown}, bias={self.bias is not None}, track_running_stats=False"
-
-
-class InstanceNorm1d(_InstanceNorm):
-    """Standardize each channel of each sample of (batch, channels, length)."""
-
-    _spatial = 1
-
-
-class InstanceNorm2d(_InstanceNorm):
-    """Standardize each channel of each sample of (batch, channels, height, width)."""
-
-    _spatial = 2
-
-
 class _BatchNorm(_Norm):
     _ranks: ClassVar[tuple[int, ...]]
     running_mean: Any
@@ -334,3 +288,53 @@ class BatchNorm3d(_BatchNorm):
     """Batch normalization of (batch, channels, depth, height, width)."""
 
     _ranks = (5,)
+
+
+class _InstanceNorm(_BatchNorm):
+    """Batch norm with each sample as a batch of its own."""
+
+    _spatial: ClassVar[int]
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+        device: Device = None,
+        dtype: DType | None = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        name, spatial = type(self).__name__, self._spatial
+        if input.ndim - spatial not in (1, 2) or input.shape[-spatial - 1] != self.num_features:
+            raise ShapeError(f"{name} takes {self.num_features} channels of {spatial}-d data, not shape {input.shape}")
+        batch = input if input.ndim - spatial == 2 else input[None]
+        if self.running_mean is not None and not self.training:
+            out = batch_norm(batch, self.running_mean, self.running_var, self.weight, self.bias, False, eps=self.eps)
+            return out.reshape(input.shape)
+        count = math.prod(input.shape[-spatial:])
+        if count == 1:
+            raise ShapeError(f"{name} needs more than 1 value per channel, but the input has shape {input.shape}")
+        x, mean, variance = _standardized(_wide(name, batch), tuple(range(-spatial, 0)), self.eps)
+        if self.running_mean is not None:
+            with no_grad():
+                self.running_mean.lerp_(mean.mean(0).flatten(), self.momentum or 0.0)
+                self.running_var.lerp_(variance.mean(0).flatten() * (count / (count - 1)), self.momentum or 0.0)
+        return _affine(x, self.weight, self.bias, input, spatial).reshape(input.shape)
+
+
+class InstanceNorm1d(_InstanceNorm):
+    """Standardize each channel of each sample of (batch, channels, length)."""
+
+    _spatial = 1
+
+
+class InstanceNorm2d(_InstanceNorm):
+    """Standardize each channel of each sample of (batch, channels, height, width)."""
+
+    _spatial = 2
