@@ -34,6 +34,11 @@ class Storage:
         # Once parts are written: the views that hold a window on `data`, and must let go before the next write.
         self.readers: weakref.WeakValueDictionary[int, View] | None = None
 
+    def current_owner(self) -> Tensor | None:
+        """The tensor that the views look into, unless it is gone or has moved on to other data."""
+        owner = self.owner()
+        return owner if owner is not None and owner._storage is self else None
+
 
 def storage_of(tensor: Tensor) -> Storage:
     if tensor._storage is None:

@@ -156,8 +156,8 @@ def announce_write(target: Tensor, *inputs: Tensor) -> None:
 def _write_numbers(view: Tensor, change: Change) -> None:
     storage = view._storage
     assert storage is not None
-    owner = storage.owner()
-    if owner is None or owner._storage is not storage:  # only views are left
+    owner = storage.current_owner()
+    if owner is None:  # only views are left
         owner = wrap(storage.data)
         owner._storage = storage
     with no_grad():

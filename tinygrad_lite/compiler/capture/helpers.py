@@ -31,8 +31,8 @@ def home(tensor: Tensor) -> int:
     storage = tensor._storage
     if storage is None:
         return id(tensor)
-    owner = storage.owner()
-    return id(owner if owner is not None and owner._storage is storage else storage)
+    owner = storage.current_owner()
+    return id(storage if owner is None else owner)
 
 
 def overlap(changed: tuple[Tensor, ...], others: tuple[Tensor, ...]) -> bool:

@@ -150,8 +150,8 @@ class Outputs:
 
 
 def _whole(storage: Storage) -> Tensor:
-    owner = storage.owner()
-    return wrap(storage.data) if owner is None or owner._storage is not storage else owner
+    owner = storage.current_owner()
+    return wrap(storage.data) if owner is None else owner
 
 
 def _inside(root: Node, outside: set[Node | None]) -> set[Node]:

@@ -102,7 +102,6 @@ class Writer:
         self.depth = 1
         self.names: dict[Instruction, str] = {}
         self.arguments: dict[Hashable, tuple[str, Ref, int]] = {}
-        self.members = set(loop.members)
         self.strides = self.all_strides()
         self.outer, self.inner = self.merged_axes()
 
@@ -196,8 +195,7 @@ class Writer:
         return " + ".join([*[f"i{n}" if step == 1 else f"i{n} * {step}" for n, step in moving], *extra]) or "0"
 
     def pointer(self, ref: Ref, spacing: int = 0) -> str:
-        place = ref.buffer if ref.buffer.external is None else ref.buffer.external  # in place, two buffers are one
-        return self.arguments.setdefault((place, ref.offset), (f"p{len(self.arguments)}", ref, spacing))[0]
+        return self.arguments.setdefault((ref.buffer.memory, ref.offset), (f"p{len(self.arguments)}", ref, spacing))[0]
 
     def element(self, kind: str, member: Instruction, ref: Ref, indices: Sequence[str] = ()) -> str:
         jumps = [f"{index} * {stride}" for index, stride in zip(indices, ref.strides, strict=False)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,6 +21,11 @@ class Buffer:
     dtype: DType
     external: int | None = None  # its position among the arrays that each call passes in
     array: Array | None = None  # otherwise its memory: a constant's values, or scratch space once planned
+
+    @property
+    def memory(self) -> Hashable:
+        """Equal for buffers that are one array, as an input and the output written over it are."""
+        return self if self.external is None else self.external
 
     @property
     def is_scratch(self) -> bool:

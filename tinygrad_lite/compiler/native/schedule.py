@@ -45,15 +45,15 @@ def schedule(steps: Sequence[tuple[list[Task], bool]], protected: Collection[int
     safe_from = open_from = 0
     for tasks, may_fail in steps:
         touched = [(region, part) for part, task in enumerate(tasks) for region in task.regions]
-        stage = safe_from if any(region.written and region.memory in protected for region, _ in touched) else 0
+        stage = safe_from if any(region.written and region.buffer.memory in protected for region, _ in touched) else 0
         # Beside a large step a meeting costs nothing, and it is better done in order, while its data is in the cache.
         large = sum((region.high - region.low) * region.buffer.dtype.itemsize for region, _ in touched) > LARGE
         stage = max(stage, max(stages, default=0) + 1 if large else open_from)
         for region, part in touched:
             for written in (True, False) if region.written else (True,):  # reads never wait for reads
-                stage = max(stage, accesses[region.memory, written].earliest(region, part))
+                stage = max(stage, accesses[region.buffer.memory, written].earliest(region, part))
         for region, part in touched:
-            accesses[region.memory, region.written].add(region, part, stage)
+            accesses[region.buffer.memory, region.written].add(region, part, stage)
         stages[stage].append(tasks)
         open_from = stage if large else open_from
         safe_from = max(safe_from, stage + 1) if may_fail else safe_from

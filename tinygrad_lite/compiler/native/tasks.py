@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable
 from typing import NamedTuple
 
 from .memory import Buffer, Ref
@@ -19,10 +18,6 @@ class Region(NamedTuple):
     low: int
     high: int
     written: bool
-
-    @property
-    def memory(self) -> Hashable:
-        return self.buffer if self.buffer.external is None else self.buffer.external  # in place, two buffers are one
 
 
 class Task(NamedTuple):
