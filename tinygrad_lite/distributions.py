@@ -10,7 +10,7 @@ from .engine.dtypes import get_default_dtype
 from .engine.op import Shape
 from .engine.state import no_grad
 from .engine.tensor import Tensor
-from .nn.checks import REQUIRE
+from .ops.checks import REQUIRE
 from .ops.create import as_tensor
 from .ops.random import multinomial, randn
 from .ops.shape import broadcast_shapes, broadcast_tensors

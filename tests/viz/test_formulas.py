@@ -12,10 +12,10 @@ import tinygrad_lite as tl
 from tinygrad_lite import viz
 from tinygrad_lite.engine.primitives import sum_to
 from tinygrad_lite.engine.tensor import wrap
+from tinygrad_lite.recording.recorder import trace_of
 from tinygrad_lite.viz.diagram import Diagram
 from tinygrad_lite.viz.drawing import picture_of
 from tinygrad_lite.viz.formulas import Symbol, derivative
-from tinygrad_lite.viz.recorder import trace_of
 
 
 def computed(symbol, arrays):

@@ -47,7 +47,7 @@ class Function:
     setup_context: ClassVar[Callable[..., None] | None] = None
 
     def __init_subclass__(cls) -> None:
-        cls._op = Op(cls.__name__, _first, joint_rule=_rule, composed=True, batch=_batch)
+        cls._op = Op(cls.__name__, _first, joint_rule=_rule, opaque=True, composed=True, batch=_batch)
 
     def __call__(self, *args: Any) -> None:
         raise TypeError(f"call {type(self).__name__}.apply(...), not an instance of the class")

@@ -48,7 +48,7 @@ class Differentiable:
         self.forward: Function | None = None
         self.backwards: dict[int, tuple[Function, list[int], list[int]]] = {}
         # A user's backward is Python that no guard has seen, so it has to run each time.
-        self.can_split = not any("backward" in each.options for each in program.instructions)
+        self.can_split = not any(each.op.opaque for each in program.instructions)
 
     def parents_of(self, output: int) -> set[int]:
         seen, found, stack = set(), set(), [self.program.outputs[output]]

@@ -17,7 +17,7 @@ from ..engine.op import Kind, Op, Options, Shape
 from ..engine.primitives import CAST, CLONE, CONSTANT, DETACH, EXPAND, FULL, KEEP, RESHAPE
 from ..engine.state import local, no_grad
 from ..ops.elementwise import DIV, MUL
-from ..ops.index import ADD_AT, NON_NEGATIVE, PUT, TAKE
+from ..ops.index import ADD_AT, PUT, TAKE
 from ..ops.products import MATMUL
 from ..ops.shape import PERMUTE
 from .program import Instruction, Program, constant
@@ -34,7 +34,7 @@ def may_raise(instruction: Instruction) -> bool:
     """Such an op stays even if its result is not used, because eager code would get its error."""
     op = instruction.op
     plain = op.scalar or op.kind in (Kind.LINEAR, Kind.BILINEAR, Kind.REDUCTION) or op is CONSTANT
-    return op in (TAKE, ADD_AT, PUT, NON_NEGATIVE) or not plain or "require(" in str(op.scalar)
+    return op in (TAKE, ADD_AT, PUT) or op.checks or not plain
 
 
 def frozen(option: Any) -> Any:

@@ -9,9 +9,9 @@ import numpy as np
 from ..engine.op import Kind
 from ..engine.primitives import EXPAND
 from ..ops.elementwise import DIV, MUL, flat
+from ..recording.trace import Entry, Role, Trace
 from ..viz.elements import Marks, fed
 from ..viz.figures import in_a_line, number, percent, rms
-from ..viz.trace import Role, Trace, Value
 from .report import Report, context_of, expression_of, symbol_of
 
 TINY = 1e-6  # a gradient this much smaller than the loss's own has vanished
@@ -24,12 +24,12 @@ class Loss(NamedTuple):
     """How much of a gradient gets through one op, for the elements that the tensor in question influences."""
 
     factor: float
-    op: Value
+    op: Entry
     position: int
     elements: Marks  # of that input
 
 
-def explain_size(trace: Trace, value: Value, name: str) -> Report:
+def explain_size(trace: Trace, value: Entry, name: str) -> Report:
     grad = np.asarray(value.grad)
     if not np.isfinite(grad).all():
         return Report("nan", f"The gradient of {name} holds NaN or inf.", fix="explain_nan finds the cause")
@@ -67,7 +67,7 @@ def _cancels(trace: Trace, loss: Loss) -> bool:
     return raw.shape != summed.shape and bool(summed.max() < STEEP * raw.max())
 
 
-def _losses(trace: Trace, start: Value, elements: Marks) -> list[Loss]:
+def _losses(trace: Trace, start: Entry, elements: Marks) -> list[Loss]:
     influence, losses = {start: elements}, []
     for user in trace.values:
         for position in user.differentiable():
@@ -94,7 +94,7 @@ def _vanishing(worst: Loss, losses: list[Loss], lead: str) -> Report:
     return Report("vanishing", summary, worst.op.op.name, worst.op.line, details, fix)
 
 
-def _all_zero_operand(value: Value) -> Value | None:
+def _all_zero_operand(value: Entry) -> Entry | None:
     return next((operand for operand in value.inputs if operand.op is not None and not operand.data.any()), None)
 
 

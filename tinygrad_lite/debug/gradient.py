@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from ..engine.primitives import DETACH
 from ..engine.tensor import Tensor
-from ..viz.names import callers, name_everything
-from ..viz.recorder import Recorder, recording
-from ..viz.trace import Trace, Value
+from ..recording.names import callers, name_everything
+from ..recording.recorder import Recorder, recording
+from ..recording.trace import Entry, Trace
 from .blocked import explain_size
 from .report import Report, context_of, expression_of
 
@@ -40,7 +40,7 @@ def _variable_of(tensor: Tensor) -> str:
     return trace.root.name or "The tensor"
 
 
-def _frozen(recorder: Recorder, value: Value, name: str) -> Report:
+def _frozen(recorder: Recorder, value: Entry, name: str) -> Report:
     line = next((user.line for user in recorder.trace.everything if value in user.inputs), None)
     if value.data.dtype.kind != "f":
         summary = f"{name} gets no gradient: it holds {value.data.dtype}, and only floats have gradients."
@@ -49,11 +49,11 @@ def _frozen(recorder: Recorder, value: Value, name: str) -> Report:
     return Report("frozen", summary, where=line, fix="call .requires_grad_() on it before the forward pass")
 
 
-def _cut(recorder: Recorder, value: Value, name: str) -> Report:
+def _cut(recorder: Recorder, value: Entry, name: str) -> Report:
     """Follow the tensor forward, and find where the graph ends although the numbers go on."""
     trace = recorder.trace
     connected, influenced = {value}, {value}
-    cuts: list[Value] = []
+    cuts: list[Entry] = []
     for user in trace.everything:
         if not influenced.isdisjoint(user.inputs):
             influenced.add(user)
@@ -86,7 +86,7 @@ def _cut(recorder: Recorder, value: Value, name: str) -> Report:
     return Report("unused", summary, last.op.name, last.line, [f"the trail ends at {expression_of(last)}"], fix)
 
 
-def _blame_cut(cut: Value, lead: str) -> Report:
+def _blame_cut(cut: Entry, lead: str) -> Report:
     assert cut.op is not None
     name, details = cut.op.name, context_of(cut)
     if cut.op is DETACH:

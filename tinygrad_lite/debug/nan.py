@@ -7,12 +7,12 @@ from collections.abc import Callable
 import numpy as np
 
 from ..engine.tensor import Tensor
+from ..recording.recorder import recording
+from ..recording.trace import Entry, Role, Trace, users_of
 from ..viz.elements import Index, first
 from ..viz.faults import Element, Fault, bad, find_fault, operands_at
 from ..viz.figures import number
 from ..viz.formulas import ATOM, Symbol, derivative
-from ..viz.recorder import recording
-from ..viz.trace import Role, Trace, Value, users_of
 from .report import Report, context_of, expression_of, symbol_of
 
 POSITIVE = "keep the argument above 0 with .clamp(min=1e-12)"
@@ -109,7 +109,7 @@ def _forward(trace: Trace, fault: Fault) -> Report:
     return Report("forward", summary, name, value.line, [*context_of(value), *details], fix)
 
 
-def _in_library(value: Value) -> bool:
+def _in_library(value: Entry) -> bool:
     return any(group.library and "div" not in group.title for group in value.path[-1:])
 
 
@@ -139,13 +139,13 @@ def _derivative(trace: Trace, fault: Fault, position: int) -> Report:
     ]
     summary = f"{_symptom(trace, fault)}. It starts in the derivative of {value.op.name}, in the backward pass."
     fix = BACKWARD_FIXES.get(value.op.name, TOO_LARGE)
-    if "backward" in value.options:
+    if value.op is not None and value.op.opaque:
         fix = f"check {value.op.name}.backward at these values; autograd.gradcheck can help"
     return Report("backward", summary, value.op.name, value.line, [*context_of(value), *details], fix)
 
 
 def _overflowing_sum(trace: Trace, fault: Fault) -> Report:
-    value: Value = fault.origin.value
+    value: Entry = fault.origin.value
     hooked = value.node is not None and value.node.notes is not None and bool(value.node.notes.hooks)
     what = "a hook on" if hooked else "the sum of the contributions to"
     summary = f"{_symptom(trace, fault)}. It starts in {what} the gradient of {symbol_of(value)}."

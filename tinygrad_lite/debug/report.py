@@ -6,8 +6,8 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..recording.trace import Entry, Line, Role
 from ..viz.formulas import Symbol, literal, written
-from ..viz.trace import Line, Role, Value
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,7 +36,7 @@ class Report:
     __repr__ = __str__
 
 
-def symbol_of(value: Value, depth: int = 2) -> Symbol:
+def symbol_of(value: Entry, depth: int = 2) -> Symbol:
     """A value's name or, if it has none, the expression that made it."""
     if value.role is Role.NUMBER:
         return literal(value.data)
@@ -45,13 +45,13 @@ def symbol_of(value: Value, depth: int = 2) -> Symbol:
     return expression_of(value, depth - 1)
 
 
-def expression_of(value: Value, depth: int = 2) -> Symbol:
+def expression_of(value: Entry, depth: int = 2) -> Symbol:
     assert value.op is not None
     operands = [symbol_of(operand, depth) for operand in value.inputs]
     return written(value.op, operands, value.options, value.shape, value.data.dtype)
 
 
-def context_of(value: Value) -> list[str]:
+def context_of(value: Entry) -> list[str]:
     """The layer and the library function that an op ran in, if that says more than the op's name."""
     layers = [f"{group.name} ({group.title})" for group in value.path if group.name]
     own = value.op.name if value.op else ""

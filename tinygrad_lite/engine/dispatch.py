@@ -96,7 +96,7 @@ def promote_and_apply(op: Op, operands: Sequence[Any], options: Options = NO_OPT
 
 def _working_dtype(op: Op, dtype: DType, operands: Sequence[Any]) -> DType:
     """Operators work in a wider dtype if a number may not fit: `half * 1e5`, `pixels + -1`, `pixels < 256`."""
-    if op.formula is None or op.selects or dtype.kind == "b":
+    if not op.widens or dtype.kind == "b":
         return dtype
     if dtype == float16:  # a comparison rounds the number, so that a tensor equals what it was made from
         return float32 if op.rules else dtype

@@ -19,6 +19,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, TypeAlias
 
+from .contract import Contract
+
 Shape: TypeAlias = tuple[int, ...]
 Options: TypeAlias = dict[str, Any]
 Value: TypeAlias = Any  # what a rule works on: an array, a Tensor or a symbol
@@ -45,44 +47,24 @@ class Operand:
     def _apply(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
         raise NotImplementedError
 
+    def _named(self, name: str) -> Value:
+        return self
+
+
+def named(name: str, value: Value) -> Value:
+    """`value` itself. In a printed formula it gets a line of its own, as `name = ...`."""
+    return value._named(name) if isinstance(value, Operand) else value
+
 
 @dataclass(eq=False, slots=True, repr=False)
-class Op:
+class Op(Contract):
+    """These four fields are the maths. What else an op can declare, by keyword, is in contract.py."""
+
     name: str
     forward: Callable[..., Any]
     # None stands for an input without a gradient, such as an index. No rules: the result has no gradient.
     rules: tuple[Rule | None, ...] = ()
     kind: Kind = Kind.OTHER
-    # In place of `rules`, for any number of inputs: one rule that returns all their gradients.
-    joint_rule: Callable[..., Sequence[Value]] | None = None
-    # How to write the op in a formula; by default `name(a, b)`.
-    formula: str | None = None
-    # The forward for one element, as Python source for the compiler's kernels.
-    scalar: str | None = None
-    # True if the forward, like a rule, uses only other ops. The compiler then works on those.
-    composed: bool = False
-    # What to suggest when the forward fails.
-    hint: str = ""
-
-    # Which inputs are promoted to one dtype, and whether that dtype must be a float.
-    promotes: tuple[int, int | None] = (0, None)
-    floating: bool = False
-    # False if the rules read only shapes. Such an op can be differentiated twice without `retain_graph`.
-    reads_values: bool = True
-    # True if the op can leave elements of an input out of its result (see unused.py).
-    selects: bool = False
-    # True if the result is a window on the first input (see views.py).
-    is_view: bool = False
-    # True if the result's shape depends on the inputs' values.
-    dynamic_shape: bool = False
-
-    # For an op that changes part of its first input: the forward, done in place on that input.
-    update: Callable[..., None] | None = None
-    # For an op that reads part of its first input: the op that adds a gradient back into that part.
-    adds_back: Op | None = None
-    # `batch(op, size, *inputs, **options)` runs the op on inputs that all have one more, leading, dimension.
-    # Most ops need none, because they count dimensions from the end.
-    batch: Callable[..., Value] | None = None
 
     def __call__(self, *operands: Value, **options: Any) -> Value:
         for operand in operands:

@@ -39,6 +39,7 @@ ADD = Op(
     Kind.ELEMENTWISE,
     formula="{0} + {1}",
     scalar="{0} + {1}",
+    widens=True,
     reads_values=False,
 )
 

@@ -15,10 +15,10 @@ from ..engine.primitives import CAST, KEEP, RESHAPE, SUM
 from ..engine.tensor import Tensor
 from ..engine.unused import PASSES_USES
 from ..ops.arguments import need_float
+from ..ops.checks import REQUIRE
 from ..ops.create import as_tensor
 from ..ops.index import positions
 from ..ops.reduce import LOG_SOFTMAX, SOFTMAX
-from .checks import REQUIRE
 from .losses import WeightedLoss, reduced, times
 
 

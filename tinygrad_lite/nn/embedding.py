@@ -10,10 +10,10 @@ from ..engine.errors import OutOfRangeError, ShapeError
 from ..engine.state import no_grad
 from ..engine.tensor import Tensor
 from ..ops.arguments import Device, need_integer
+from ..ops.checks import REQUIRE
 from ..ops.create import as_tensor
 from ..ops.index import TAKE
 from . import init
-from .checks import REQUIRE
 from .module import Module, settings
 from .parameter import Parameter, blank
 

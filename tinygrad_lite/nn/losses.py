@@ -6,9 +6,9 @@ from ..engine.dispatch import as_operand, result_dtype
 from ..engine.errors import ShapeError
 from ..engine.primitives import KEEP
 from ..engine.tensor import Tensor
+from ..ops.checks import REQUIRE
 from ..ops.functions import logaddexp
 from ..ops.shape import broadcast_shapes
-from .checks import REQUIRE
 from .module import Module
 
 

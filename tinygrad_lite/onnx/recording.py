@@ -16,8 +16,8 @@ from ..engine.op import Kind, Op, Options
 from ..engine.state import is_grad_enabled, no_grad
 from ..engine.tensor import Tensor, wrap
 from ..nn import Module
+from ..recording.restore import Restorer
 from ..tree import leaves, rebuild
-from ..viz.restore import Restorer
 from .graph import ARITHMETIC, TRANSLATIONS, Graph
 from .rewrites import REWRITES
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from ..engine.op import Op, Shape, Value
 from ..engine.primitives import ASSIGN, EXPAND, FULL, KEEP, RESHAPE, Steps, follow, zeros
-from ..nn.checks import REQUIRE
 from ..ops import elementwise as basic
 from ..ops import functions, index, scan, shape
+from ..ops.checks import REQUIRE
 from ..ops.elementwise import where
 from ..ops.index import TAKE, positions
 from ..ops.windows import OVERLAP_ADD, WINDOWS
@@ -96,7 +96,6 @@ REWRITES: dict[Op, Callable[..., Value]] = {
     OVERLAP_ADD: _overlap_add,
     shape.DIAGONAL: _diagonal,
     REQUIRE: _require,
-    index.NON_NEGATIVE: lambda x: _require(x, x >= 0),
     scan.ARGSORT: lambda x, descending: scan.TOP(x, k=x.shape[-1], descending=descending),
     basic.NE: lambda a, b: ~(a == b),
     basic.ISFINITE: lambda x: x.abs() < math.inf if x.is_floating_point() else x == x,

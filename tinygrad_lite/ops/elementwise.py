@@ -27,7 +27,7 @@ def elementwise(name: str, forward: Callable[..., Any], *rules: Rule | None, **d
 def infix(name: str, forward: Callable[..., Any], sign: str, *rules: Rule, **details: Any) -> Op:
     """An op that Python writes as `a <sign> b`."""
     text = f"{{0}} {sign} {{1}}"
-    return elementwise(name, forward, *rules, formula=text, scalar=text, **details)
+    return elementwise(name, forward, *rules, formula=text, scalar=text, widens=True, **details)
 
 
 def flat(g: Value, out: Value, *inputs: Value, **options: Any) -> Value:
@@ -147,7 +147,7 @@ def _dividing(function: Callable[[Array, Array], Array]) -> Callable[[Array, Arr
     return forward
 
 
-FLOOR_DIVIDE = elementwise("floor_divide", _dividing(np.floor_divide), flat, flat, formula="{0} // {1}")
+FLOOR_DIVIDE = elementwise("floor_divide", _dividing(np.floor_divide), flat, flat, formula="{0} // {1}", widens=True)
 TRUNC_DIVIDE = elementwise("trunc_divide", lambda a, b: TRUNC(a / b), flat, flat, composed=True)
 REMAINDER = elementwise(
     "remainder",
@@ -155,6 +155,7 @@ REMAINDER = elementwise(
     lambda g, out, a, b: g,
     lambda g, out, a, b: -g * (a // b),
     formula="{0} % {1}",
+    widens=True,
 )
 FMOD = elementwise("fmod", _dividing(np.fmod), lambda g, out, a, b: g, lambda g, out, a, b: -g * ROUND((a - out) / b))
 

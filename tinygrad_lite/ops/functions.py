@@ -105,6 +105,7 @@ POW: Op = elementwise(
     lambda g, out, a, b: g * b * POW(a, KEEP(b - 1, (a != 0) | (b != 0))),
     lambda g, out, a, b: g * out * LOG(a + ((a == 0) & (b >= 0))),
     formula="{0} ** {1}",
+    widens=True,
     scalar="pow({0}, {1})",
     hint="an integer cannot be raised to a negative power; use .float()",
 )

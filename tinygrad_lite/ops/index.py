@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from ..engine.dispatch import TensorLike, apply, as_int, as_operand, import_data
-from ..engine.errors import DTypeError, ShapeError
+from ..engine.errors import DTypeError, OutOfRangeError, ShapeError
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Shape, Value
 from ..engine.primitives import EXPAND, KEEP, RESHAPE, Steps, batch_steps, follow, on_a_copy, with_rank, zeros
 from ..engine.tensor import Tensor
 from .arguments import axis_of, need_integer, numpy_names
+from .checks import REQUIRE
 from .shape import PERMUTE, SLICE, cat, clone, flatten, narrow, unbind
 
 # In the three primitives below, the indices broadcast together and address the leading dimensions of x.
@@ -142,22 +143,14 @@ def positions(size: int, trailing: int = 0) -> Tensor:
     return apply(RESHAPE, counted, shape=(size, *[1] * trailing)) if trailing else counted
 
 
-def _non_negative(index: Array) -> Array:
-    if index.size and index.min() < 0:
-        raise IndexError(f"index {index.min()} is negative; count from 0")
-    return index
-
-
-# Indexing counts a negative position from the end. For gather and its kin it is a mistake, as in PyTorch.
-NON_NEGATIVE = Op("index", _non_negative, kind=Kind.ELEMENTWISE, scalar="{0}")
-
-
 def _checked(name: str, index: Tensor) -> Tensor:
     if not isinstance(index, Tensor):
         raise DTypeError(f"{name} takes its indices as a tensor, not {type(index).__name__}; use tensor(...)")
     if math.prod(index.shape):
         need_integer(name, index)
-    return apply(NON_NEGATIVE, as_operand(index, np.dtype(np.int64)))
+    # Indexing counts a negative position from the end. For gather and its kin it is a mistake, as in PyTorch.
+    index, message = as_operand(index, np.dtype(np.int64)), name + ": index {} is negative; count from 0"
+    return apply(REQUIRE, index, index >= 0, message=message, error=OutOfRangeError)
 
 
 def _grid(name: str, input: Tensor, dim: int, index: Tensor) -> list[Tensor]:

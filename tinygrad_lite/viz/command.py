@@ -19,10 +19,10 @@ from typing import Any
 from ..engine.dtypes import float64
 from ..engine.tensor import Tensor
 from ..ops import create, elementwise, functions, reduce
-from .names import name_everything
+from ..recording.names import name_everything
+from ..recording.trace import read_graph
 from .picture import RendererMissing
 from .stepping import Steps
-from .trace import read_graph
 
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,

@@ -7,12 +7,12 @@ from collections import Counter
 from typing import NamedTuple
 
 from ..engine.graph import SMALL
+from ..recording.names import Names
+from ..recording.trace import Entry, Group, Role, Trace, held
 from .faults import find_fault
 from .figures import few, in_a_line, rms
 from .fold import Box, Folder, Loop
-from .names import Names
 from .statements import Statements
-from .trace import Group, Role, Trace, Value, held
 
 MOST_NAMES = 4
 
@@ -49,7 +49,7 @@ class Diagram:
         large = any(value.data.size > 1000 for value in trace.values)
         self.largest_grid = SMALL // 4 if large or (folded and len(self.boxes) > 8) else SMALL
 
-    def _connect(self) -> tuple[list[Arrow], set[Value]]:
+    def _connect(self) -> tuple[list[Arrow], set[Entry]]:
         arrows: dict[Arrow, None] = {}
         exports = {self.trace.root}
         for value in self.statements.heads:
@@ -86,10 +86,10 @@ class Diagram:
                     if value in self.exports:
                         self.names[value] = self.names[original]
 
-    def _exported(self, box: Box) -> list[Value]:
+    def _exported(self, box: Box) -> list[Entry]:
         return [value for value in box.members if value in self.exports] or [box.head]
 
-    def outputs(self, box: Box) -> list[Value]:
+    def outputs(self, box: Box) -> list[Entry]:
         """The values that a box is named after. It shows the last one's numbers."""
         exported = self._exported(box)
         return exported if len(exported) <= MOST_NAMES else exported[-1:]
@@ -131,7 +131,7 @@ class Diagram:
         return [rms(weight.grad for weight in _parameters(twin)) for twin in _sample([box, *box.twins])]
 
 
-def _parameters(box: Box) -> list[Value]:
+def _parameters(box: Box) -> list[Entry]:
     return [value for value in box.members if value.role is Role.PARAMETER]
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import textwrap
 from typing import Any
 
+from ..recording.trace import Group, held
 from . import labels
 from .diagram import Diagram
 from .figures import as_grid, number
 from .fold import Box, Loop
 from .labels import FONT, GREY, RED, cell, font, table
-from .trace import Group, held
 
 
 def _label(diagram: Diagram, box: Box) -> str:

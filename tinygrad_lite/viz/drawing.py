@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from ..nn import Module
+from ..recording.recorder import Subject, trace_of
 from .diagram import Diagram
 from .dot import dot_of
 from .picture import Picture
 from .programs import is_compiled, read_program
-from .recorder import Subject, trace_of
 from .text import text_of
 
 

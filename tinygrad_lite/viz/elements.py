@@ -13,7 +13,7 @@ from ..engine.graph import Array
 from ..engine.op import Kind
 from ..engine.primitives import sum_to, unreduce
 from ..ops.products import LINEAR
-from .trace import Value
+from ..recording.trace import Entry
 
 Index: TypeAlias = tuple[int, ...]
 Marks: TypeAlias = Any  # an array of bools
@@ -23,13 +23,13 @@ def first(marks: Marks) -> Index:
     return tuple([int(i) for i in np.unravel_index(np.argmax(marks), np.shape(marks))])
 
 
-def only(index: Index, value: Value) -> Marks:
+def only(index: Index, value: Entry) -> Marks:
     marks = np.zeros(value.shape, bool)
     marks[index] = True
     return marks
 
 
-def _moves_elements(value: Value, position: int) -> bool:
+def _moves_elements(value: Entry, position: int) -> bool:
     """Whether the op is linear in this input, or selects from it. Marks then pass through as numbers do."""
     op = value.op
     assert op is not None
@@ -38,12 +38,12 @@ def _moves_elements(value: Value, position: int) -> bool:
     return bool(linear and differentiable and value.args[position].dtype.kind == "f")
 
 
-def _ones(value: Value) -> list[Array]:
+def _ones(value: Entry) -> list[Array]:
     """The operands with 1 for every float. Indices and conditions stay."""
     return [np.ones(arg.shape, np.float32) if arg.dtype.kind == "f" else arg for arg in value.args]
 
 
-def feeding(value: Value, position: int, marks: Marks) -> Marks:
+def feeding(value: Entry, position: int, marks: Marks) -> Marks:
     """The elements of an input that go into the marked elements of the result."""
     op, shape = value.op, value.args[position].shape
     assert op is not None
@@ -61,7 +61,7 @@ def feeding(value: Value, position: int, marks: Marks) -> Marks:
     return sum_to(weights, shape) != 0
 
 
-def fed(value: Value, position: int, marks: Marks) -> Marks:
+def fed(value: Entry, position: int, marks: Marks) -> Marks:
     """The elements of the result that the marked elements of an input go into."""
     op = value.op
     assert op is not None

@@ -12,18 +12,18 @@ import numpy as np
 
 from ..engine.graph import Array
 from ..engine.op import Kind
+from ..recording.trace import Entry, Role, Trace, held, users_of
 from .elements import Index, Marks, fed, feeding, first, only
-from .trace import Role, Trace, Value, held, users_of
 
 
 class Element(NamedTuple):
-    value: Value
+    value: Entry
     at: Index
 
 
 class Fault(NamedTuple):
     origin: Element  # the op to blame and an element of its result, or a source that was bad from the start
-    victim: Value  # where it shows: the loss, or a leaf whose gradient is bad
+    victim: Entry  # where it shows: the loss, or a leaf whose gradient is bad
     position: int | None = None  # if a derivative is to blame, the input that it is for
 
 
@@ -41,7 +41,7 @@ def find_fault(trace: Trace) -> Fault | None:
     return None if leaf is None or not trace.parts else _backward_origin(trace, leaf)
 
 
-def operands_at(element: Element) -> list[tuple[Value, Array, Marks]]:
+def operands_at(element: Element) -> list[tuple[Entry, Array, Marks]]:
     """For each input of the op: its value, its array, and which of its elements went into this one."""
     value, marks = element.value, only(element.at, element.value)
     arrays = [arg if held(arg) else operand.data for operand, arg in zip(value.inputs, value.args, strict=True)]
@@ -81,7 +81,7 @@ def _forward_origin(element: Element) -> Element:
     return changed[-1] if changed else origin if is_data else trail[-2]
 
 
-def _only_carries(value: Value) -> bool:
+def _only_carries(value: Entry) -> bool:
     return value.op is not None and (value.op.selects or not value.op.reads_values)
 
 
@@ -99,7 +99,7 @@ def _overflow_behind_zero(element: Element) -> Element | None:
     return earlier if overflowed else None
 
 
-def _backward_origin(trace: Trace, leaf: Value) -> Fault:
+def _backward_origin(trace: Trace, leaf: Entry) -> Fault:
     users = users_of(trace.values)
     value, at = leaf, first(bad(leaf.grad))
     while True:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ..engine.graph import SMALL, Array
-from .trace import held
+from ..recording.trace import held
 
 WIDEST, TALLEST = 10, 8
 

@@ -12,11 +12,11 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
+from ..recording.names import IN_A_CONTAINER
+from ..recording.trace import Entry, Group, Role
 from .figures import few
-from .names import IN_A_CONTAINER
 from .repeats import Run, find_runs
 from .statements import Statements
-from .trace import Group, Role, Value
 
 BUDGET, TALLEST = 32, 18  # boxes in all, and one below another
 LIMIT = 40  # above this, boxes are merged even if no module or loop holds them together
@@ -35,14 +35,14 @@ class Loop(Group):
 
 @dataclass(eq=False, slots=True)
 class Box:
-    members: list[Value]
+    members: list[Entry]
     path: Path  # the frames that are drawn around it
     group: Group | None = None  # the call that it stands for
     twins: list[Box] = field(default_factory=list)  # the same box in the later repetitions
     turn: tuple[int, ...] = ()  # which repetition of each loop it is in
 
     @property
-    def head(self) -> Value:
+    def head(self) -> Entry:
         return self.members[-1]
 
     @property
@@ -70,7 +70,7 @@ class Folder:
         self.every_op = every_op  # open library functions too, if there is room
         self.ops = [value for value in statements.heads if value.op is not None]
         self.operands = {value: list(statements.operands(value)) for value in self.ops}
-        self.readers: dict[Value, list[Value]] = {value: [] for value in statements.heads if value.op is None}
+        self.readers: dict[Entry, list[Entry]] = {value: [] for value in statements.heads if value.op is None}
         for value, operands in self.operands.items():
             for operand in operands:
                 if operand.op is None:
@@ -134,7 +134,7 @@ class Folder:
 
     def _crowding(self, boxes: list[Box]) -> float:
         """The number of boxes, or more if they stand in a long chain: a page is only so tall."""
-        ranks: dict[Value, int] = {}
+        ranks: dict[Entry, int] = {}
         for box in boxes:
             ops = [value for value in box.members if value.op is not None]
             rank = 1 + max([ranks.get(operand, 0) for value in ops for operand in self.operands[value]], default=0)
@@ -176,7 +176,7 @@ class Folder:
         """Boxes for the sources. Those that only one closed call uses go inside its box, if `tuck`."""
         home = {value: (box, twin) for box in boxes for twin in (box, *box.twins) for value in twin.members}
         placed: dict[Hashable, Box] = {}
-        tucked: dict[Box, list[Value]] = {}
+        tucked: dict[Box, list[Entry]] = {}
         for source, readers in self.readers.items():
             if not readers:
                 placed[source] = Box([source], ())
@@ -237,7 +237,7 @@ def _merge(boxes: list[Box]) -> Box:
     return Box(members, boxes[0].path, group, twins, boxes[0].turn)
 
 
-def _belongs_inside(source: Value, box: Box, is_first: bool) -> bool:
+def _belongs_inside(source: Entry, box: Box, is_first: bool) -> bool:
     """Whether a source is a closed call's own business, like a layer's weights, and not something passed to it."""
     if box.group is None or box.group in source.path:
         return box.group is not None

@@ -12,7 +12,7 @@ from ..engine.op import Kind, Op, Operand, Options, Shape
 from ..engine.primitives import ADD, CAST, CLONE, EXPAND, KEEP, RESHAPE
 from ..ops import elementwise as ops
 from ..ops.functions import POW, POWER
-from ..ops.index import NON_NEGATIVE, TAKE
+from ..ops.index import TAKE
 from ..ops.products import LINEAR, MATMUL
 from ..ops.shape import PERMUTE, SLICE
 
@@ -134,11 +134,7 @@ def is_bookkeeping(op: Op | None, before: Shape, after: Shape) -> bool:
     """Whether an op leaves the numbers as they are, so that a formula need not mention it."""
     if op is RESHAPE:
         return [size for size in before if size != 1] == [size for size in after if size != 1]
-    return (
-        op in (CAST, CLONE, NON_NEGATIVE)
-        or (op is not None and op.formula == "{0}")
-        or (op is EXPAND and before == after)
-    )
+    return op in (CAST, CLONE) or (op is not None and op.checks) or (op is EXPAND and before == after)
 
 
 def written(op: Op, operands: Sequence[Symbol], options: Options, shape: Shape, dtype: DType) -> Symbol:
@@ -170,7 +166,7 @@ def _write(op: Op, operands: Sequence[Symbol], options: Options, shape: Shape) -
         return total.text, total.binding
     if op.formula is not None:
         return _fill(op.formula, operands, options)
-    if "backward" in options:
+    if op.opaque:
         texts = texts[1:]
     if len(texts) > 6:
         texts = [*texts[:2], "…", texts[-1]]
@@ -221,7 +217,7 @@ def _options(options: Options, ndim: int) -> list[str]:
 
 def derivative(op: Op, position: int, grad: Symbol, out: Symbol, args: Sequence[Symbol], options: Options) -> Symbol:
     """The gradient that `op` sends to one input, before any sum over broadcast axes."""
-    if "backward" in options:  # a user's Function, whose backward is Python that takes only tensors
+    if op.opaque:  # a user's Function, whose backward is Python that takes only tensors
         return Symbol(f"{op.name}.backward({grad})", args[position].shape, args[position].dtype)
     rule = op.joint_rule or op.rules[position]
     assert rule is not None

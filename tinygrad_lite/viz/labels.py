@@ -13,8 +13,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from ..engine.graph import Array
+from ..recording.trace import Role, held
 from .figures import as_grid, gradient_statistics, number, rms, statistics
-from .trace import Role, held
 
 FONT = "Helvetica,Arial,sans-serif"
 INK, GREY, FAINT, RED = "#1f2937", "#6b7280", "#a8aeb8", "#d7191c"

@@ -12,11 +12,11 @@ from ..engine.tensor import Tensor
 from ..nn import Module
 from ..ops.elementwise import MUL
 from ..ops.products import LINEAR
+from ..recording.recorder import recording
+from ..recording.trace import Entry, Role, Trace
 from . import labels
 from .labels import FONT, GREY, font
 from .picture import Picture
-from .recorder import recording
-from .trace import Role, Trace, Value
 
 MOST_UNITS = 12  # in a column; a wider layer shows its first units
 ACROSS, DOWN = 1.15, 0.42  # inches between layers, and between units
@@ -34,7 +34,7 @@ class Layer:
 def _layers(trace: Trace, x: Tensor) -> list[Layer]:
     """Follow the data from the input to the output. Each Linear starts a layer, and each mask thins one."""
     behind = {trace.find(x)}
-    chain: list[Value] = []
+    chain: list[Entry] = []
     for value in trace.values:
         if not behind.isdisjoint(value.inputs):
             behind.add(value)

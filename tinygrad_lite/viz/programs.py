@@ -8,7 +8,7 @@ from typing import Any
 
 from ..engine.graph import Released
 from ..engine.primitives import CONSTANT
-from .trace import Group, Role, Trace, Value
+from ..recording.trace import Entry, Group, Role, Trace
 
 
 def is_compiled(subject: object) -> bool:
@@ -32,17 +32,17 @@ def read_program(compiled: Any) -> Trace:
     for number, kernel in enumerate(kernels, 1):
         paths.update(dict.fromkeys(kernel, (Group(f"kernel {number}", kernel=True),)))
     used = {*program.outputs, *[operand for instruction in program.instructions for operand in instruction.inputs]}
-    values: dict[Any, Value] = {}
+    values: dict[Any, Entry] = {}
     for instruction in (*[each for each in program.inputs if each in used], *program.instructions):
         data = Released(instruction.shape, instruction.dtype)
         if instruction.op is CONSTANT:
-            value = Value(instruction.options["value"], Role.INPUT if instruction.shape else Role.NUMBER)
+            value = Entry(instruction.options["value"], Role.INPUT if instruction.shape else Role.NUMBER)
             value.name = "constant"
         elif instruction in program.inputs:
-            value = Value(data, Role.INPUT, name=_as_written(instruction.options.get("name", "in"), compiled))
+            value = Entry(data, Role.INPUT, name=_as_written(instruction.options.get("name", "in"), compiled))
         else:
             inputs = tuple([values[operand] for operand in instruction.inputs])
-            value = Value(data, Role.RESULT, None, instruction.op, inputs, options=instruction.options)
+            value = Entry(data, Role.RESULT, None, instruction.op, inputs, options=instruction.options)
             value.path = paths.get(instruction, ())
         values[instruction] = value
         trace.values.append(value)

@@ -14,12 +14,12 @@ import numpy as np
 from ..engine.graph import Array
 from ..engine.primitives import sum_to
 from ..nn import Module
+from ..recording.recorder import Subject, trace_of
+from ..recording.trace import Entry, Trace
 from .diagram import Diagram
 from .drawing import picture_of
 from .figures import in_a_line
 from .formulas import Symbol, derivative
-from .recorder import Subject, trace_of
-from .trace import Trace, Value
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class Step:
     index: int  # this is contribution `index`, counted from 1,
     count: int  # of `count` to the same gradient
     operands: dict[str, Array] = field(repr=False)  # the forward values that the rule reads
-    ends: tuple[Value, Value] = field(repr=False)
+    ends: tuple[Entry, Entry] = field(repr=False)
 
     @property
     def formula(self) -> str:
@@ -65,7 +65,7 @@ class Step:
 
 
 class Flow(NamedTuple):
-    target: Value
+    target: Entry
     rule: Symbol
     part: Array | None
     summed_axes: tuple[int, ...]
@@ -91,10 +91,10 @@ class Steps(Sequence[Step]):
         flows = [(head, flow) for head in heads for flow in self._flows(head, self._gradient(head))]
         self._steps = list(self._add_up(flows))
 
-    def _add_up(self, flows: list[tuple[Value, Flow]]) -> Iterator[Step]:
+    def _add_up(self, flows: list[tuple[Entry, Flow]]) -> Iterator[Step]:
         counts = Counter(flow.target for _, flow in flows)
-        seen: Counter[Value] = Counter()
-        totals: dict[Value, Array] = {}
+        seen: Counter[Entry] = Counter()
+        totals: dict[Entry, Array] = {}
         for head, (target, rule, part, axes) in flows:
             seen[target] += 1
             if part is None:  # released: only a leaf's or a small tensor's final gradient is left
@@ -121,11 +121,11 @@ class Steps(Sequence[Step]):
                 ends=(head, target),
             )
 
-    def _gradient(self, value: Value) -> Symbol:
+    def _gradient(self, value: Entry) -> Symbol:
         return Symbol(f"∂{self.loss}/∂{self.names[value]}", value.shape, value.data.dtype)
 
     def _flows(
-        self, value: Value, grad: Symbol, out: Symbol | None = None, axes: tuple[int, ...] = ()
+        self, value: Entry, grad: Symbol, out: Symbol | None = None, axes: tuple[int, ...] = ()
     ) -> Iterator[Flow]:
         """Where the gradient of `value` goes. It passes straight through the ops that are written inline."""
         assert value.op is not None

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from ..recording.trace import Group
 from .diagram import Diagram
 from .figures import in_a_line, number
 from .fold import Box, Loop
-from .trace import Group
 
 
 def _reading_order(diagram: Diagram) -> list[Box]:

@@ -130,7 +130,7 @@ class ReplayWriter:
     def run_in_graph(self) -> None:
         """For results that are differentiated outside: see gradient.py."""
         script, outputs, recorded = self.script, self.outputs, self.recorded
-        if any("backward" in each.options for each in recorded.instructions):
+        if any(each.op.opaque for each in recorded.instructions):
             for given in self.inputs.lives.given:  # a Function's context keeps the numbers that it was recorded with
                 self.inputs.lives.pin(*given)
             if len(self.in_graph) > 1:  # its backward would see their gradients one by one, and it need not be linear

@@ -6,7 +6,6 @@ import re
 
 from ...engine.dtypes import float16, float32
 from ...engine.op import Kind, Op
-from ...ops.index import NON_NEGATIVE
 from ...ops.products import MATMUL
 from ...ops.windows import WINDOWS
 from ..program import Instruction
@@ -54,7 +53,7 @@ def is_product(instruction: Instruction) -> bool:
 def has_kernel(instruction: Instruction) -> bool:
     if instruction.op in (GATHER, WRITE):
         return True
-    if instruction.op.scalar is None or instruction.op is NON_NEGATIVE or not has_native_types(instruction):
+    if instruction.op.scalar is None or not has_native_types(instruction):
         return False
     calls = set(re.findall(r"([\w.]+)\(", instruction.op.scalar)) - ANY_DTYPE
     if calls and instruction.dtype.kind != "f":

@@ -12,7 +12,7 @@ from ...engine.dtypes import int64
 from ...engine.graph import Array
 from ...engine.op import Shape
 from ...engine.primitives import ASSIGN, CONSTANT, Steps, follow
-from ...ops.index import ADD_AT, NON_NEGATIVE, PUT, TAKE
+from ...ops.index import ADD_AT, PUT, TAKE
 from ...ops.random import UNIFORM
 from ...ops.shape import ADD_SLICE, CAT, SLICE, along
 from ...ops.windows import OVERLAP_ADD, WINDOWS
@@ -54,8 +54,6 @@ class Preparer(Builder):
         if not inputs or not has_native_types(old):
             return self.copy(old, inputs)
         x = inputs[0]
-        if op is NON_NEGATIVE:
-            return self.emit(CHECK, inputs, {"low": 0, "size": 2**62}, old.shape, int64)
         if op is UNIFORM:
             return self.copy(old, [self.followed_by_ones(x, len(options["shape"]))])
         if op is TAKE:

@@ -10,10 +10,10 @@ from ...engine.errors import ShapeError
 from ...engine.state import no_grad
 from ...engine.tensor import Tensor
 from ...ops.arguments import axis_of
+from ...ops.checks import REQUIRE
 from ...ops.create import zeros
 from ...ops.reduce import vector_norm
 from ...ops.shape import stack
-from ..checks import REQUIRE
 from ..module import Module
 
 Tensors: TypeAlias = Tensor | Iterable[Tensor] | Module

@@ -9,12 +9,12 @@ from string import Template
 from typing import TYPE_CHECKING, Any
 
 from ...engine.graph import Array
+from ...recording.trace import Entry
 from .. import labels
 from ..drawing import picture_of
 from ..figures import as_grid, gradient_statistics, statistics
 from ..fold import Box
 from ..picture import RendererMissing
-from ..trace import Value
 
 if TYPE_CHECKING:
     from ..stepping import Step, Steps
@@ -29,7 +29,7 @@ def _numbers(name: str, array: Array | None, gradient: bool) -> dict[str, Any]:
     return entry | {"grid": labels.coloured(grid, labels.ORANGE if gradient else labels.BLUE)}
 
 
-def _place(value: Value) -> list[str]:
+def _place(value: Entry) -> list[str]:
     return [f"in {group.caption}" for group in value.path if group.name][-1:]
 
 

@@ -12,13 +12,13 @@ from typing import Any
 
 from ..engine.tensor import Tensor
 from ..nn import Module
-from .trace import Role, Trace, Value, held
+from .trace import Entry, Role, Trace, held
 
 LIBRARY = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # The library's own experiments are programs like any user's.
 PROGRAMS = (LIBRARY + "experiments", LIBRARY + "cli")
 SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
-OF_A_MODEL, IN_A_CONTAINER = -1, 1000  # ranks: see Value.call
+OF_A_MODEL, IN_A_CONTAINER = -1, 1000  # ranks: see Entry.call
 
 
 def is_users(frame: FrameType) -> bool:
@@ -94,10 +94,10 @@ def _name_models(trace: Trace, models: list[tuple[str, Module]], ran: set[int], 
     return places
 
 
-class Names(dict[Value, str]):
+class Names(dict[Entry, str]):
     """A different name for each of the values that one picture shows: h₁ and h₂ if both were called h."""
 
-    def __init__(self, shown: list[Value], root: Value) -> None:
+    def __init__(self, shown: list[Entry], root: Entry) -> None:
         self.root = root
         self.uses = Counter(map(self._stem, shown))
         self.taken = set(self.uses)
@@ -105,7 +105,7 @@ class Names(dict[Value, str]):
         for value in shown:
             self[value]
 
-    def _stem(self, value: Value) -> str:
+    def _stem(self, value: Entry) -> str:
         if value.name:
             return value.name
         if value is self.root:
@@ -116,7 +116,7 @@ class Names(dict[Value, str]):
             return "index"
         return "t" if value.role is Role.RESULT else "param" if value.role is Role.PARAMETER else value.role.value
 
-    def __missing__(self, value: Value) -> str:
+    def __missing__(self, value: Entry) -> str:
         name = stem = self._stem(value)
         alone = self.uses[stem] == 1 or (value.name and stem not in self.taken)
         if alone and not self.counts[stem] and (value.name or stem != "t"):

@@ -64,14 +64,14 @@ class Group:
 
 
 @dataclass(eq=False, slots=True)
-class Value:
+class Entry:
     """`data = op(*args, **options)`, where `inputs` are the values that gave `args`. A source has no op."""
 
     data: Array
     role: Role
     node: Node | None = None
     op: Op | None = None
-    inputs: tuple[Value, ...] = ()
+    inputs: tuple[Entry, ...] = ()
     args: tuple[Array, ...] = ()
     options: Options = field(default_factory=dict)
     path: tuple[Group, ...] = ()
@@ -110,20 +110,20 @@ def held(array: Array | None) -> bool:
 
 class Trace:
     def __init__(self) -> None:
-        self.everything: list[Value] = []  # oldest first
-        self.values: list[Value] = []  # those that the root depends on
-        self.parts: dict[tuple[Value, int], Part] = {}
+        self.everything: list[Entry] = []  # oldest first
+        self.values: list[Entry] = []  # those that the root depends on
+        self.parts: dict[tuple[Entry, int], Part] = {}
         self.notes: list[str] = []
         self.has_numbers = True  # a compiled program has only shapes
-        self.by_node: dict[Node, Value] = {}
-        self.by_array: dict[int, Value] = {}  # a value keeps its array alive, so the id stays its own
+        self.by_node: dict[Node, Entry] = {}
+        self.by_array: dict[int, Entry] = {}  # a value keeps its array alive, so the id stays its own
         self.paths: dict[int, tuple[Scope, tuple[Group, ...]]] = {}
 
     @property
-    def root(self) -> Value:
+    def root(self) -> Entry:
         return self.values[-1]
 
-    def add(self, value: Value) -> Value:
+    def add(self, value: Entry) -> Entry:
         self.everything.append(value)
         if value.node is None:
             self.by_array[id(value.data)] = value
@@ -131,15 +131,15 @@ class Trace:
             self.by_node[value.node] = value
         return value
 
-    def find(self, tensor: Tensor) -> Value | None:
+    def find(self, tensor: Tensor) -> Entry | None:
         """The value that a tensor holds. Unlike reading a view, this runs no op."""
         node, data = (tensor._own_node, tensor._window) if isinstance(tensor, View) else (tensor._node, tensor._data)
         return self.by_array.get(id(data)) if node is None else self.by_node.get(node)
 
-    def value_of(self, data: Array, node: Node | None) -> Value:
+    def value_of(self, data: Array, node: Node | None) -> Entry:
         """The value for an operand, which is copied from the engine's graph if it is new."""
         if node is None:
-            return self.by_array.get(id(data)) or self.add(Value(data, _role_of_constant(data)))
+            return self.by_array.get(id(data)) or self.add(Entry(data, _role_of_constant(data)))
         if node not in self.by_node:
             for ancestor in ancestors(node):
                 if ancestor not in self.by_node:
@@ -151,14 +151,14 @@ class Trace:
 
     def _copy(self, node: Node) -> None:
         if node.op is LEAF:
-            self.add(Value(node.out, Role.PARAMETER, node))
+            self.add(Entry(node.out, Role.PARAMETER, node))
             return
         parents = node.parents + (None,) * (len(node.args) - len(node.parents))
         inputs = tuple(map(self.value_of, node.args, parents))
         out = node.out
         if node.op.is_view and not held(out) and held(inputs[0].data):  # the graph keeps no large view
             out = node.op.forward(inputs[0].data, **node.options)
-        self.add(Value(out, Role.RESULT, node, node.op, inputs, node.args, node.options, self._path(node.scope)))
+        self.add(Entry(out, Role.RESULT, node, node.op, inputs, node.args, node.options, self._path(node.scope)))
 
     def _path(self, scope: Scope | None) -> tuple[Group, ...]:
         if scope is None:
@@ -173,10 +173,10 @@ class Trace:
         """Make `tensor` the root."""
         root = self.value_of(tensor._data, tensor._node)
         for value in self.everything:
-            if "backward" in value.options:  # a Function: its first operand is only what its forward returned
-                value.inputs = (Value(value.args[0], Role.NUMBER), *value.inputs[1:])
-            if value.op is not None and value.op.formula == "{0}":  # a check: what it tests is no part of the maths
-                value.inputs = (value.inputs[0], *[Value(arg, Role.NUMBER) for arg in value.args[1:]])
+            if value.op is not None and value.op.opaque:  # its first operand is only what its forward returned
+                value.inputs = (Entry(value.args[0], Role.NUMBER), *value.inputs[1:])
+            if value.op is not None and value.op.checks:  # a check: what it tests is no part of the maths
+                value.inputs = (value.inputs[0], *[Entry(arg, Role.NUMBER) for arg in value.args[1:]])
             if value.node and value.node.notes:
                 for position, label in value.node.notes.labels.items():
                     value.inputs[position].role = Role.MASK
@@ -188,7 +188,7 @@ class Trace:
         root.role = Role.INPUT if root.role is Role.NUMBER else root.role
         self.values = [value for value in self.everything if value in wanted]
 
-    def reached(self) -> set[Value]:
+    def reached(self) -> set[Entry]:
         """The values that a gradient arrives at. One behind a .detach() is in the trace, but gets none."""
         reached = {self.root}
         for value in reversed(self.values):
@@ -199,7 +199,7 @@ class Trace:
     def walk_back(self, hooks: bool, parts: bool) -> bool:
         """Run the engine's backward pass on a copy of the graph, if the graph still has what that needs."""
         copies: dict[Node | None, Node] = {}
-        values: dict[Node, Value] = {}
+        values: dict[Node, Entry] = {}
         for value in self.values:
             if (node := value.node) is not None:
                 if node.spent and not all(map(held, (value.data, *value.args))):
@@ -230,9 +230,9 @@ def _role_of_constant(data: Array) -> Role:
     return Role.MASK if data.dtype.kind == "b" else Role.INPUT
 
 
-def users_of(values: Iterable[Value]) -> dict[Value, list[tuple[Value, int]]]:
+def users_of(values: Iterable[Entry]) -> dict[Entry, list[tuple[Entry, int]]]:
     """For each value, the ops that use it, and as which operand."""
-    users: dict[Value, list[tuple[Value, int]]] = {}
+    users: dict[Entry, list[tuple[Entry, int]]] = {}
     for value in values:
         users.setdefault(value, [])
         for position, operand in enumerate(value.inputs):

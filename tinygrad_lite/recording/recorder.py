@@ -19,7 +19,7 @@ from ..engine.tensor import Tensor
 from ..nn import Module
 from .names import LIBRARY, callers, is_users, name_everything, name_variables
 from .restore import Restorer, variables_of
-from .trace import Group, Line, Role, Trace, Value, read_graph
+from .trace import Entry, Group, Line, Role, Trace, read_graph
 
 Subject: TypeAlias = Tensor | Callable[[], Tensor]
 
@@ -41,9 +41,9 @@ class Recorder(Tracer):
         self.base: FrameType | None = None
         self.stack: list[Call] = []
         self.position: tuple[FrameType, int] | None = None
-        self.made: dict[int, Value] = {}  # every value so far, by the id of its array
-        self.detached: dict[Value, tuple[tuple[Group, ...], Line | None]] = {}
-        self.reads: list[tuple[Value, str, Line | None]] = []
+        self.made: dict[int, Entry] = {}  # every value so far, by the id of its array
+        self.detached: dict[Entry, tuple[tuple[Group, ...], Line | None]] = {}
+        self.reads: list[tuple[Entry, str, Line | None]] = []
 
     def run(self, function: Callable[[], Tensor]) -> Tensor:
         self.base = sys._getframe()
@@ -65,17 +65,17 @@ class Recorder(Tracer):
             path, line = self.detached.get(operands[0], (path, line))
         elif op is DETACH:
             self.detached[operands[0]] = path, line
-        value = Value(result._data, Role.RESULT, result._node, op, operands, args, options, path, line=line)
+        value = Entry(result._data, Role.RESULT, result._node, op, operands, args, options, path, line=line)
         value.grad_enabled = local.state.grad_enabled
         if op is EXPAND and operands[0].role is Role.NUMBER:
-            value = Value(result._data, Role.NUMBER)
+            value = Entry(result._data, Role.NUMBER)
         elif _from_nothing(value):
             masks = any("dropout" in group.title.lower() for group in path) or result.dtype.kind == "b"
-            value = Value(result._data, Role.MASK if masks else Role.INPUT, path=path, line=line)
+            value = Entry(result._data, Role.MASK if masks else Role.INPUT, path=path, line=line)
         self.made[id(value.data)] = self.trace.add(value)
         return result
 
-    def _operand(self, tensor: Tensor, data: Array) -> Value:
+    def _operand(self, tensor: Tensor, data: Array) -> Entry:
         if id(data) not in self.made:
             self.restorer.keep(tensor)
         value = self.trace.value_of(data, tensor._node)
@@ -86,7 +86,7 @@ class Recorder(Tracer):
         self.restorer.keep(target)
 
     def reveal(self, data: Array, how: str) -> None:
-        self.reads.append((self.made.get(id(data)) or Value(data, Role.INPUT), how, self._locate()[1]))
+        self.reads.append((self.made.get(id(data)) or Entry(data, Role.INPUT), how, self._locate()[1]))
 
     def _locate(self) -> tuple[tuple[Group, ...], Line | None]:
         """The calls that the running op is part of, and the user's line."""
@@ -158,7 +158,7 @@ def _public_name(frame: FrameType) -> str | None:
     return frame.f_locals["name"] if made else None
 
 
-def _from_nothing(value: Value) -> bool:
+def _from_nothing(value: Entry) -> bool:
     """Whether this is a new tensor, such as a mask. The ops with which the library fills one are of no interest."""
     assert value.op is not None
     if value.op is FULL or not value.inputs or (value.op.kind is Kind.RANDOM and len(value.inputs) == 1):

@@ -24,6 +24,7 @@ REQUIRE = Op(
     _require,
     (lambda g, out, x, ok, **options: g, None),
     Kind.ELEMENTWISE,
+    checks=True,
     formula="{0}",
     scalar="require({0}, {1})",
     promotes=(0, 1),
