@@ -1,15 +1,15 @@
 """tinygrad_lite: the autograd framework that you can see into."""
 
-# ruff: noqa: F401
-# mypy: implicit-reexport
-
 import importlib
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
 from numpy import dtype, finfo, iinfo
 
-from . import accelerator, autograd, backends, cuda, func, linalg
+from . import autograd, func, linalg
+from .compat import accelerator, backends, cuda
+from .compat import paths as _paths  # noqa: F401
+from .compat.hints import set_float32_matmul_precision, set_num_threads, use_deterministic_algorithms
 from .engine.dtypes import boolean as bool
 from .engine.dtypes import (
     float16,
@@ -155,7 +155,6 @@ from .ops.functions import (
     tan,
     tanh,
 )
-from .ops.hints import set_float32_matmul_precision, set_num_threads, use_deterministic_algorithms
 from .ops.index import (
     gather,
     index_add,
@@ -268,3 +267,35 @@ else:
         if name in _FUNCTIONS:
             return getattr(importlib.import_module(f"{__name__}.{_FUNCTIONS[name]}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+__all__ = [
+    "BoolTensor", "ByteTensor", "DoubleTensor", "FloatTensor", "Generator", "IntTensor", "LongTensor", "Size", "Tensor",
+    "abs", "absolute", "accelerator", "acos", "acosh", "add", "addcdiv", "addcmul", "addmm", "all", "allclose", "amax",
+    "amin", "any", "arange", "arccos", "arcsin", "arctan", "arctan2", "argmax", "argmin", "argsort", "argwhere",
+    "as_tensor", "asin", "asinh", "atan", "atan2", "atanh", "autograd", "backends", "bernoulli", "bincount",
+    "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "bmm", "bool", "broadcast_shapes", "broadcast_tensors",
+    "broadcast_to", "cat", "cdist", "ceil", "channels_last", "chunk", "clamp", "clamp_max", "clamp_min", "clip",
+    "clone", "compile", "concat", "concatenate", "contiguous_format", "cos", "cosh", "count_nonzero", "cuda", "cumprod",
+    "cumsum", "debug", "default_generator", "det", "detach", "device", "diag", "diag_embed", "diagonal", "diff",
+    "digamma", "distributed", "distributions", "div", "divide", "dot", "double", "dtype", "e", "einsum", "empty",
+    "empty_like", "enable_grad", "eq", "equal", "erf", "exp", "exp2", "expm1", "eye", "finfo", "flatten", "flip",
+    "float", "float16", "float32", "float64", "floor", "floor_divide", "fmod", "frac", "from_dlpack", "from_numpy",
+    "full", "full_like", "func", "gather", "ge", "get_default_dtype", "get_rng_state", "gt", "half", "hstack", "iinfo",
+    "index_add", "index_copy", "index_fill", "index_select", "inf", "inference_mode", "initial_seed", "int", "int16",
+    "int32", "int64", "int8", "inverse", "is_floating_point", "is_grad_enabled", "is_tensor", "isclose", "isfinite",
+    "isinf", "isnan", "le", "lerp", "lgamma", "linalg", "linspace", "load", "log", "log10", "log1p", "log2",
+    "log_softmax", "logaddexp", "logdet", "logical_and", "logical_not", "logical_or", "logical_xor", "logspace",
+    "logsumexp", "long", "lt", "manual_seed", "masked_fill", "masked_select", "matmul", "max", "maximum", "mean",
+    "median", "meshgrid", "min", "minimum", "mm", "movedim", "mul", "multinomial", "multiply", "mv", "nan",
+    "nan_to_num", "nanmean", "nansum", "narrow", "ne", "neg", "negative", "nn", "no_grad", "nonzero", "norm", "normal",
+    "numel", "ones", "ones_like", "onnx", "optim", "outer", "pad", "permute", "pi", "pow", "preserve_format", "prod",
+    "promote_types", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like", "randperm", "ravel",
+    "reciprocal", "relu", "remainder", "repeat_interleave", "reshape", "roll", "round", "rsqrt", "save", "scatter",
+    "scatter_add", "select", "set_default_dtype", "set_float32_matmul_precision", "set_grad_enabled", "set_num_threads",
+    "set_rng_state", "short", "sigmoid", "sign", "sin", "sinh", "slogdet", "softmax", "sort", "split", "sqrt", "square",
+    "squeeze", "stack", "std", "std_mean", "sub", "subtract", "sum", "swapaxes", "t", "take_along_dim", "tan", "tanh",
+    "tensor", "tensordot", "tile", "topk", "trace", "transpose", "tril", "triu", "true_divide", "trunc", "uint8",
+    "unbind", "unflatten", "unique", "unsqueeze", "use_deterministic_algorithms", "utils", "var", "var_mean", "viz",
+    "vmap", "vstack", "where", "zeros", "zeros_like",
+]  # fmt: skip

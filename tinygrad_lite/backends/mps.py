@@ -1,7 +1,0 @@
-"""Apple's GPUs are not used."""
-
-from ..cuda import is_available
-
-__all__ = ["is_available", "is_built"]
-
-is_built = is_available
