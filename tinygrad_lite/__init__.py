@@ -29,7 +29,7 @@ from .engine.state import enable_grad, inference_mode, is_grad_enabled, no_grad,
 from .engine.tensor import Tensor
 from .engine.views import detach
 from .func import vmap
-from .ops import methods as _methods
+from .ops import methods as _methods  # noqa: F401
 from .ops.arguments import device
 from .ops.compositions import (
     addmm,
