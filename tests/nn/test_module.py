@@ -5,6 +5,7 @@ import gc
 import pickle
 import weakref
 from collections import OrderedDict, namedtuple
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -263,6 +264,54 @@ def test_backward_hooks():
     layer.register_full_backward_hook(lambda module, inputs, outputs: (inputs[0] * 2,))
     (layer(x) + x).sum().backward()
     assert tl.allclose(seen[1][1], 2 * layer.weight) and tl.allclose(x.grad, 4 * layer.weight + 1)
+
+
+@pytest.mark.parametrize("used", [lambda out, state: out, lambda out, state: state[0]])
+def test_backward_hooks_on_nested_results(used):
+    layer, seen, x = nn.LSTM(2, 3), [], tl.ones(4, 1, 2, requires_grad=True)
+    (plain,) = tl.autograd.grad(used(*layer(x)).sum(), x)
+    layer.register_full_backward_hook(lambda module, inputs, outputs: seen.append((inputs, outputs)))
+    used(*layer(x)).sum().backward()
+    (((found,), (of_output, of_state)),) = seen
+    assert tl.allclose(found, plain) and tl.allclose(x.grad, plain)
+    assert of_output.shape == (4, 1, 3) and of_state is None
+
+
+def test_backward_hooks_on_a_dict_and_on_an_object():
+    class Named(nn.Module):
+        def forward(self, x, kind):
+            return kind(double=x * 2, label="text", triple=x * 3)
+
+    layer, seen, x = Named(), [], tl.ones((), requires_grad=True)
+    layer.register_full_backward_hook(lambda module, inputs, outputs: seen.append((inputs, outputs)))
+    result = layer(x, dict)
+    (result["double"] + 10 * result["triple"]).backward()
+    layer(x, SimpleNamespace).double.backward()
+    assert result["label"] == "text" and seen == [((32, None), (1, None, 10)), ((2, None), (None,))]
+
+
+def test_a_layer_with_a_backward_hook_still_writes_in_place():
+    layer, seen, x = nn.ReLU(inplace=True), [], tl.tensor([-1.0, 2.0], requires_grad=True)
+    layer.register_full_backward_hook(lambda module, inputs, outputs: seen.extend([*inputs, *outputs]))
+    hidden = x * 1
+    assert layer(hidden) is hidden and hidden.tolist() == [0, 2]
+    (hidden * 3).sum().backward()
+    assert [grad.tolist() for grad in (*seen, x.grad)] == [[0, 3], [3, 3], [0, 3]]
+
+
+IN_PLACE = [nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.ELU, nn.CELU, nn.SELU, nn.SiLU, nn.Mish]
+IN_PLACE += [nn.Hardtanh, nn.Hardsigmoid, nn.Hardswish]
+
+
+@pytest.mark.parametrize("kind", IN_PLACE)
+def test_an_activation_in_place_writes_to_its_input(kind):
+    x = tl.tensor([[-1.5, 0.5], [2.0, 7.0]], requires_grad=True)
+    expected, hidden = 2 * kind()(x[0]), x * 1
+    found = hidden[0] + kind(inplace=True)(hidden[0])
+    assert tl.equal(found, expected) and tl.equal(hidden[1], x[1])
+    assert tl.allclose(*[tl.autograd.grad(y.sum(), x)[0] for y in (found, expected)])
+    with pytest.raises(RuntimeError, match="leaf"):
+        kind(inplace=True)(x)
 
 
 def test_a_module_that_keeps_its_result_is_freed_without_the_collector():

@@ -1,15 +1,16 @@
-"""Activation functions. A function's `inplace` stores the result in the input; a module's is only a hint."""
+"""Activation functions. With `inplace=True`, a function or a layer stores its result in its input."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from ..engine.dtypes import DType
-from ..engine.errors import ShapeError
+from ..engine.errors import DTypeError, ShapeError
 from ..engine.primitives import KEEP
 from ..engine.tensor import Tensor
+from ..engine.writes import write
 from ..ops import elementwise, reduce
 from ..ops.arguments import Device
 from ..ops.functions import logaddexp, sigmoid, tanh
@@ -19,7 +20,14 @@ from .parameter import blank
 
 
 def stored(result: Tensor, input: Tensor, inplace: bool) -> Tensor:
-    return input.copy_(result) if inplace and result is not input else result
+    """`result`, or with `inplace` the input after it has taken those values."""
+    if not inplace or result is input:
+        return result
+    if not isinstance(input, Tensor) or input.dtype != result.dtype:
+        found = f"{input.dtype} {type(input).__name__}"
+        raise DTypeError(f"inplace=True needs a {result.dtype} Tensor to write to, not this {found}; leave it out")
+    write(input, result)
+    return input
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -157,7 +165,7 @@ def softmin(input: Tensor, dim: int | None = None, *, dtype: DType | None = None
 class _Activation(Module):
     """Calls `_function` with the input and the attributes named in `_options`."""
 
-    _function: ClassVar[Any]
+    _function: ClassVar[Callable[..., Tensor]]
     _options: ClassVar[tuple[str, ...]] = ()
     inplace = False
 
@@ -166,10 +174,9 @@ class _Activation(Module):
         if function is not None:
             cls._function, cls._options = staticmethod(function), options
 
-    def forward(self, input: Tensor) -> Any:
-        if not self._options:
-            return self._function(input)
-        return self._function(input, *[getattr(self, name) for name in self._options])
+    def forward(self, input: Tensor) -> Tensor:
+        result = self._function(input, *[getattr(self, name) for name in self._options])
+        return stored(result, input, self.inplace)
 
     def extra_repr(self) -> str:
         return settings(self, *self._options, *(["inplace"] if self.inplace else []))

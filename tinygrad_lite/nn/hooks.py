@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from typing import Any
 
 from ..autograd.function import Function
 from ..engine.tensor import RemovableHandle, Tensor
+from ..tree import leaves, rebuild
 
 Grads = tuple[Tensor | None, ...]
 
@@ -42,25 +44,52 @@ class Hooks:
 
     def _watched(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """`forward` between two taps. Going backward, the second notes the gradients and the first runs the hooks."""
-        hooks, owner = list(self.backward), weakref.ref(module)
-        arrived: list[Grads] = []
+        call = BackwardCall(self.backward, module, args)
+        inputs = _tapped(args, call.at_inputs)
+        # Holding an array keeps it from changing in place, so a write shows as another array.
+        copies = [(arg, copy, copy._data) for arg, copy in zip(args, inputs, strict=True) if copy is not arg]
+        output = module.forward(*inputs, **kwargs)
+        results = call.tapped_results(output)
+        for arg, copy, before in copies:
+            if copy._data is not before:  # as with `inplace=True`: the write was meant for the caller's tensor
+                places = [i for i, result in enumerate(leaves(output)) if result is copy]
+                arg.copy_(results[places[0]] if places else copy)
+                results = [arg if i in places else result for i, result in enumerate(results)]
+        return rebuild(output, results) if call.reaches_outputs else output
 
-        def at_inputs(grads: Grads) -> Grads:
-            for hook in hooks:
-                grads = hook.function(owner(), grads, arrived[-1]) or grads
+
+class BackwardCall:
+    """The backward hooks of one call of a module. It holds no tensors, because the graph holds it."""
+
+    def __init__(self, hooks: list[Hook], module: Any, args: tuple[Any, ...]) -> None:
+        self.hooks, self.module, self.count = list(hooks), weakref.ref(module), len(args)
+        self.reaches_inputs = any(map(_needs_grad, args))
+        self.arrived: Grads | None = None
+
+    def tapped_results(self, output: Any) -> list[Any]:
+        """The leaves of `output`, however it is nested, with `at_outputs` on their gradients."""
+        entries = output.values() if isinstance(output, dict) else output
+        entries = list(entries) if isinstance(output, tuple | list | dict) else [output]
+        # As in PyTorch, `grad_output` has one place for each entry, and None where that is not a tensor.
+        starts = itertools.accumulate([len(leaves(entry)) for entry in entries], initial=0)
+        self.shown = [i if isinstance(entry, Tensor) else None for entry, i in zip(entries, starts, strict=False)]
+        results = tuple(leaves(output))
+        self.reaches_outputs = any(map(_needs_grad, results))
+        return list(_tapped(results, self.at_outputs))
+
+    def at_outputs(self, grads: Grads) -> Grads:
+        self.arrived = tuple([None if i is None else grads[i] for i in self.shown])
+        if not self.reaches_inputs:
+            self.at_inputs((None,) * self.count)
+        return grads
+
+    def at_inputs(self, grads: Grads) -> Grads:
+        arrived, self.arrived = self.arrived, None
+        if arrived is None and self.reaches_outputs:  # a second derivative, which did not come through the results
             return grads
-
-        def at_outputs(grads: Grads) -> Grads:
-            arrived[:] = [grads]
-            if not reaches_inputs:
-                at_inputs((None,) * count)
-            return grads
-
-        reaches_inputs, count = any(map(_needs_grad, args)), len(args)
-        output = module.forward(*_tapped(args, at_inputs), **kwargs)
-        if not isinstance(output, tuple):
-            return _tapped((output,), at_outputs)[0]
-        return getattr(output, "_make", tuple)(_tapped(output, at_outputs))
+        for hook in self.hooks:
+            grads = hook.function(self.module(), grads, arrived or (None,) * len(self.shown)) or grads
+        return grads
 
 
 def _plain(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
