@@ -9,7 +9,7 @@ from viz.reading import boxes, leaf, titles
 
 import tinygrad_lite as tl
 from tinygrad_lite import nn, viz
-from tinygrad_lite.recording.recorder import trace_of
+from tinygrad_lite.recording.subjects import trace_of
 from tinygrad_lite.viz.diagram import Diagram
 from tinygrad_lite.viz.drawing import picture_of
 from tinygrad_lite.viz.repeats import Run, find_runs

@@ -12,7 +12,7 @@ import tinygrad_lite as tl
 from tinygrad_lite import viz
 from tinygrad_lite.engine.primitives import sum_to
 from tinygrad_lite.engine.tensor import wrap
-from tinygrad_lite.recording.recorder import trace_of
+from tinygrad_lite.recording.subjects import trace_of
 from tinygrad_lite.viz.diagram import Diagram
 from tinygrad_lite.viz.drawing import picture_of
 from tinygrad_lite.viz.formulas import Symbol, derivative

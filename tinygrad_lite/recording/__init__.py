@@ -1,7 +1,10 @@
 """Running a function with full recording, and putting its state back. Pictures, diagnosis and export build on it.
 
-- `trace.py`     every value of a computation, with its op, its line and its gradient
-- `recorder.py`  the tracer that fills a trace
-- `names.py`     what the user calls each value
-- `restore.py`   undoing what the function did
+- `trace.py`      every value of a computation, with its op, its line and its gradient
+- `revisions.py`  how a trace keeps the many versions of one buffer in little memory
+- `recorder.py`   the tracer that fills a trace
+- `calls.py`      which modules and functions are running, what they were given and what they return
+- `names.py`      what the user calls each value
+- `subjects.py`   from tensors, a function or a stretch of running code to a trace
+- `restore.py`    undoing what the function did
 """

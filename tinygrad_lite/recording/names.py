@@ -12,13 +12,13 @@ from typing import Any
 
 from ..engine.tensor import Tensor
 from ..nn import Module
-from .trace import Entry, Role, Trace, held
+from .trace import UPDATE, Entry, EntryRole, Trace, held
 
 LIBRARY = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # The library's own experiments are programs like any user's.
 PROGRAMS = (LIBRARY + "experiments", LIBRARY + "cli")
 SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
-OF_A_MODEL, IN_A_CONTAINER = -1, 1000  # ranks: see Entry.call
+OF_A_MODEL, IN_THE_LIBRARY, IN_A_CONTAINER = -1, 500, 1000  # ranks: see Entry.call
 
 
 def is_users(frame: FrameType) -> bool:
@@ -39,7 +39,7 @@ def callers() -> list[Mapping[str, Any]]:
 
 def name_variables(trace: Trace, variables: Mapping[str, Any], rank: float) -> None:
     for name, thing in list(variables.items()):
-        if isinstance(thing, Tensor) and name[0] not in "_@" and (value := trace.find(thing)):
+        if isinstance(thing, Tensor) and name[0] not in "_@." and (value := trace.find(thing)):
             value.call(name, rank)
 
 
@@ -53,6 +53,10 @@ def _contents(name: str, thing: object) -> Iterator[tuple[str, object]]:
 def name_everything(trace: Trace, namespaces: list[Mapping[str, Any]], model: Module | None) -> None:
     """Name values after the variables that hold them, and parameters and modules after their models."""
     models: dict[int, tuple[str, Module]] = {} if model is None else {id(model): ("model", model)}
+    updates: dict[int, list[Entry]] = {}
+    for value in trace.everything:
+        if value.op is UPDATE:
+            updates.setdefault(id(value.options["optimizer"]), []).append(value)
     for rank, variables in enumerate(namespaces):
         name_variables(trace, variables, rank / 100)
         for name, thing in list(variables.items()):
@@ -63,6 +67,8 @@ def name_everything(trace: Trace, namespaces: list[Mapping[str, Any]], model: Mo
                     models.setdefault(id(item), (label, item))
                 elif isinstance(item, Tensor) and (value := trace.find(item)) and value.op is None:
                     value.call(label, IN_A_CONTAINER)
+                for update in updates.get(id(item), ()):
+                    update.call(label, rank)
     groups = dict.fromkeys(group for path in {value.path: 0 for value in trace.everything} for group in path)
     for group in groups:
         if group.module is not None:
@@ -70,6 +76,10 @@ def name_everything(trace: Trace, namespaces: list[Mapping[str, Any]], model: Mo
     places = _name_models(trace, list(models.values()), {id(group.module) for group in groups}, model)
     for group in groups:
         group.name = places.get(id(group.module), "")
+    for _, versions in trace.sources.values():  # a weight keeps its name through an update
+        best = min(versions, key=lambda value: value.name_rank)
+        for value in versions:
+            value.call(best.name, best.name_rank)
 
 
 def _name_models(trace: Trace, models: list[tuple[str, Module]], ran: set[int], given: Module | None) -> dict[int, str]:
@@ -85,12 +95,12 @@ def _name_models(trace: Trace, models: list[tuple[str, Module]], ran: set[int], 
         for name, module in model.named_modules(prefix=prefix):
             places.setdefault(id(module), "" if module is model and not several else name)
         for name, tensor in model.named_buffers(prefix=prefix):
-            if value := trace.find(tensor):
+            for value in trace.find_all(tensor):
                 value.call(name, OF_A_MODEL)
         for name, tensor in model.named_parameters(prefix=prefix):
-            if value := trace.find(tensor):
+            for value in trace.find_all(tensor):
                 value.call(name, OF_A_MODEL)
-                value.role = Role.PARAMETER
+                value.role = EntryRole.PARAMETER
     return places
 
 
@@ -110,11 +120,17 @@ class Names(dict[Entry, str]):
             return value.name
         if value is self.root:
             return "out" if value.shape else "loss"
-        if value.role is Role.INPUT and held(value.data) and value.data.dtype.kind == "f" and not value.data.any():
+        if value.role is EntryRole.INPUT and held(value.data) and value.data.dtype.kind == "f" and not value.data.any():
             return "zeros"
-        if value.role is Role.INPUT and value.data.dtype.kind in "iu":
+        if value.role is EntryRole.INPUT and value.data.dtype.kind in "iu":
             return "index"
-        return "t" if value.role is Role.RESULT else "param" if value.role is Role.PARAMETER else value.role.value
+        return (
+            "t"
+            if value.role is EntryRole.RESULT
+            else "param"
+            if value.role is EntryRole.PARAMETER
+            else value.role.value
+        )
 
     def __missing__(self, value: Entry) -> str:
         name = stem = self._stem(value)

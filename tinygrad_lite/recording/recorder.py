@@ -1,161 +1,165 @@
-"""Running a function while noting every op, the line that asked for it and the variables that held its result."""
+"""Running code while noting every op, the line that asked for it and the variables that held its result."""
 
 from __future__ import annotations
 
-import sys
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from types import FrameType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
-from ..engine.backward import Walk
+import numpy as np
+
 from ..engine.dispatch import Tracer, tracing
-from ..engine.graph import Array
+from ..engine.graph import LEAF, Array, Node
+from ..engine.identity import ArrayMap
 from ..engine.op import Kind, Op, Options
 from ..engine.primitives import DETACH, EXPAND, FULL
 from ..engine.state import enable_grad, local
 from ..engine.tensor import Tensor
-from ..nn import Module
-from .names import LIBRARY, callers, is_users, name_everything, name_variables
+from ..nn import Dropout, Module
+from ..optim import Optimizer
+from ..tree import leaves
+from .calls import CallStack
+from .names import IN_A_CONTAINER, callers, name_everything
 from .restore import Restorer, variables_of
-from .trace import Entry, Group, Line, Role, Trace, read_graph
-
-Subject: TypeAlias = Tensor | Callable[[], Tensor]
-
-COMPOSITIONS = (LIBRARY + "nn", LIBRARY + "ops")
-
-
-class Call(NamedTuple):
-    """A frame of the Python stack, and where it stands."""
-
-    frame: FrameType
-    path: tuple[Group, ...]
-    user: FrameType | None  # the nearest frame of the user's own code
-    inside_library: bool  # below a library function, whose own calls are details
+from .revisions import Revision, revised
+from .trace import BACKWARD, UPDATE, Entry, EntryRole, Group, Line, Trace, held
 
 
 class Recorder(Tracer):
-    def __init__(self, restorer: Restorer) -> None:
-        self.trace, self.restorer = Trace(), restorer
-        self.base: FrameType | None = None
-        self.stack: list[Call] = []
-        self.position: tuple[FrameType, int] | None = None
-        self.made: dict[int, Entry] = {}  # every value so far, by the id of its array
+    def __init__(self, restorer: Restorer | None = None, events: bool = False) -> None:
+        """With `events`, each backward() and each step of an optimizer is an entry of the trace."""
+        self.trace, self.restorer, self.with_events = Trace(), restorer, events
+        self.calls = CallStack(self)
+        self.made: ArrayMap[Entry] = ArrayMap()  # every result so far, and the event for an array that one made
         self.detached: dict[Entry, tuple[tuple[Group, ...], Line | None]] = {}
         self.reads: list[tuple[Entry, str, Line | None]] = []
+        self.losses: list[Entry] = []  # what backward() was called on
+        self.causes: dict[Entry, Entry] = {}  # for a source such as an updated weight, what made it
 
-    def run(self, function: Callable[[], Tensor]) -> Tensor:
-        self.base = sys._getframe()
+    def run(self, function: Callable[[], Any]) -> Any:
         with tracing(None), self.active(), enable_grad():
-            result = function()
-        self._read_names()
-        self.base = self.position = None
-        self.stack.clear()
-        return result
+            self.calls.start()
+            try:
+                return function()
+            finally:
+                self.calls.stop()
 
     def apply(self, op: Op, inputs: Sequence[Tensor], options: Options) -> Tensor:
-        result = super().apply(op, inputs, options)
+        calls = self.calls
+        was_busy, calls.busy = calls.busy, True
+        try:
+            result = super().apply(op, inputs, options)
+            event = calls.levels[-1].event
+            if event is None or local.state.grad_enabled:
+                self._note(op, inputs, options, result)
+            else:
+                self.made[result._data] = event
+            return result
+        finally:
+            calls.busy = was_busy
+
+    def _note(self, op: Op, inputs: Sequence[Tensor], options: Options, result: Tensor) -> None:
         args = tuple([tensor._data for tensor in inputs])
-        operands = tuple([self._operand(tensor, arg) for tensor, arg in zip(inputs, args, strict=True)])
-        path, line = self._locate()
+        operands = tuple(map(self.entry_of, inputs))
+        path, line = self.calls.locate()
         if op is DETACH and operands[0].node is None:
             # A detached view catches up with its storage. The user's own detach came earlier.
-            operands = (self.made[id(args[0])],)
+            maker = self.made.get(args[0])
+            operands = (maker if maker and maker.role is not EntryRole.EVENT else operands[0],)
             path, line = self.detached.get(operands[0], (path, line))
         elif op is DETACH:
             self.detached[operands[0]] = path, line
-        value = Entry(result._data, Role.RESULT, result._node, op, operands, args, options, path, line=line)
+        value = Entry(result._data, EntryRole.RESULT, result._node, op, operands, args, options, path, line=line)
         value.grad_enabled = local.state.grad_enabled
-        if op is EXPAND and operands[0].role is Role.NUMBER:
-            value = Entry(result._data, Role.NUMBER)
+        value.after = tuple([self.causes[operand] for operand in operands if operand in self.causes])
+        if op is EXPAND and operands[0].role is EntryRole.NUMBER:
+            value = Entry(result._data, EntryRole.NUMBER)
         elif _from_nothing(value):
-            masks = any("dropout" in group.title.lower() for group in path) or result.dtype.kind == "b"
-            value = Entry(result._data, Role.MASK if masks else Role.INPUT, path=path, line=line)
-        self.made[id(value.data)] = self.trace.add(value)
-        return result
+            masks = any(map(is_dropout, path[-1:])) or result.dtype.kind == "b"
+            value = Entry(result._data, EntryRole.MASK if masks else EntryRole.INPUT, path=path, line=line)
+        elif op.update or op.is_view or op.adds_back:
+            _hold_only_the_part(value, result)
+        self.made[result._data] = self.trace.add(value, result._data)
 
-    def _operand(self, tensor: Tensor, data: Array) -> Entry:
-        if id(data) not in self.made:
+    def entry_of(self, tensor: Tensor) -> Entry:
+        data, node, trace = tensor._data, tensor._node, self.trace
+        value, maker = trace.value_of(data, node), self.made.get(data)
+        if maker is value:
+            return value
+        if self.restorer is not None and maker is None:
             self.restorer.keep(tensor)
-        value = self.trace.value_of(data, tensor._node)
-        self.made.setdefault(id(data), value)
+        if node is not None and node.op is LEAF and _differ(value.stored, data):  # a weight, after an update
+            value = trace.add(Entry(data, EntryRole.PARAMETER, node))
+            if maker is not None and self.with_events:
+                self.causes[value] = maker
+        elif maker is not None and maker.role is EntryRole.EVENT and self.with_events and value.op is None:
+            self.causes[value] = maker
+        if value.op is None and value.role is not EntryRole.NUMBER:
+            versions = trace.sources.setdefault(id(tensor), (tensor, []))[1]
+            versions += [value] * (value not in versions[-1:])
+        if maker is None and isinstance(data, np.ndarray):
+            self.made[data] = value
         return value
 
     def write(self, target: Tensor, inputs: Sequence[Tensor]) -> None:
-        self.restorer.keep(target)
+        if self.restorer is not None:
+            self.restorer.keep(target)
 
     def reveal(self, data: Array, how: str) -> None:
-        self.reads.append((self.made.get(id(data)) or Entry(data, Role.INPUT), how, self._locate()[1]))
+        value = self.made.get(data) or self.trace.holding(data) or Entry(data, EntryRole.INPUT)
+        self.reads.append((value, how, self.calls.locate()[1]))
 
-    def _locate(self) -> tuple[tuple[Group, ...], Line | None]:
-        """The calls that the running op is part of, and the user's line."""
-        frames = []
-        frame: FrameType | None = sys._getframe(2)
-        while frame is not None and frame is not self.base:
-            frames.append(frame)
-            frame = frame.f_back
-        frames.reverse()
-        user = next(filter(is_users, reversed(frames)), None)
-        position = None if user is None else (user, user.f_lasti)
-        moved = position != self.position
-        if moved:
-            self._read_names()  # a finished frame keeps its variables, so `return h` loses nothing
-        same = 0
-        while same < min(len(frames), len(self.stack)) and frames[same] is self.stack[same].frame:
-            same += 1
-        del self.stack[same:]
-        for frame in frames[same:]:
-            self.stack.append(_enter(frame, self.stack[-1] if self.stack else None))
-        if moved and (self.position is None or self.position[0] is not user):
-            self._read_names()
-        self.position = position
-        return self.stack[-1].path, None if user is None else Line(user.f_code.co_filename, user.f_lineno)
+    def backward_begins(self, roots: list[Node]) -> Entry:
+        losses = [self.trace.value_of(node.out, node) for node in roots]
+        self.losses += losses
+        return self._event(BACKWARD, losses)
 
-    def _read_names(self) -> None:
-        for depth, call in enumerate(self.stack):
-            if call.user is call.frame:
-                name_variables(self.trace, call.frame.f_locals, 1 + depth)
+    def update_begins(self, optimizer: Optimizer) -> Entry:
+        grads = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
+        makers = dict.fromkeys(self.made.get(grad._data) for grad in grads)
+        return self._event(UPDATE, [maker for maker in makers if maker and maker.op is BACKWARD], optimizer=optimizer)
 
+    def _event(self, op: Op, after: list[Entry], **options: Any) -> Entry:
+        path, line = self.calls.locate()
+        event = Entry(np.empty(0), EntryRole.EVENT, None, op, (), (), options, path, line=line, after=tuple(after))
+        return self.trace.add(event) if self.with_events else event
 
-def _group(frame: FrameType, title: str, **details: Any) -> Group:
-    code, variables = frame.f_code, frame.f_locals
-    given = [variables.get(name) for name in code.co_varnames[: code.co_argcount]]
-    return Group(title, arguments=tuple([thing for thing in given if isinstance(thing, Tensor)]), **details)
+    def finish(self, result: Any, variables: list[Mapping[str, Any]], model: Module | None) -> Trace:
+        """End the trace at the tensors in `result`, and at what backward() was called on."""
+        tensors = tensors_in(result)
+        if not tensors and not self.losses:
+            raise TypeError(
+                "the function must return the loss as a Tensor, or a tuple, list or dict with tensors in it, "
+                f"not {type(result).__name__}"
+            )
+        if self.with_events:
+            _keep_bypassed_arguments(self.trace)
+        self.trace.end_at(*tensors, losses=self.losses if self.with_events else ())
+        name_results(self.trace, result)
+        name_everything(self.trace, variables, model)
+        return self.trace
 
 
-def _enter(frame: FrameType, outer: Call | None) -> Call:
-    code = frame.f_code
-    path, user, inside = outer[1:] if outer else ((), None, False)
-    if code.co_name == "forward" and code.co_argcount:
-        module = frame.f_locals.get(code.co_varnames[0])
-        if isinstance(module, Module):
-            if not path or path[-1].module is not module:  # super().forward(x) is the same call
-                path = (*path, _group(frame, type(module).__name__, module=module))
-            return Call(frame, path, frame if is_users(frame) else user, False)
-    if is_users(frame):
-        # `lambda: step(x, y)` is a way to hand over `step`, whose body is what the user wants to see.
-        top = user is None or (not path and user.f_code.co_name == "<lambda>")
-        return Call(
-            frame, path if top or code.co_name[0] == "<" else (*path, _group(frame, code.co_name)), frame, False
-        )
-    if code is Walk.run.__code__:
-        return Call(frame, path, user, True)  # a recorded backward pass is plain maths
-    if not inside and (name := _public_name(frame)):
-        return Call(frame, (*path, _group(frame, name, library=True)), user, True)
-    return Call(frame, path, user, inside)
+def is_dropout(group: Group) -> bool:
+    """Whether this is a call of any kind of dropout."""
+    return getattr(group.function or type(group.module), "__module__", None) == Dropout.__module__
 
 
-def _public_name(frame: FrameType) -> str | None:
-    """The name of the library function that runs in this frame, if it is one that users call."""
-    code = frame.f_code
-    if not code.co_filename.startswith(COMPOSITIONS) or code.co_name[0] in "_<":
-        return None
-    if code.co_qualname.isidentifier():
-        return code.co_name
-    # One factory makes max_pool1d, max_pool2d and max_pool3d, and each remembers which it is.
-    made = code.co_filename.startswith(LIBRARY + "nn") and "name" in code.co_freevars
-    return frame.f_locals["name"] if made else None
+def _differ(before: Array, now: Array) -> bool:
+    return before is not now and held(before) and held(now) and not np.array_equal(before, now, equal_nan=True)
+
+
+def _hold_only_the_part(value: Entry, result: Tensor) -> None:
+    """For an op that reads or writes a part of a tensor: keep no more versions of the whole alive than needed."""
+    assert value.op is not None
+    whole, before = value.inputs[0], value.stored_args[0]
+    if value.op.update and held(whole.stored):
+        value.stored = revised(value.stored, before, whole.stored)
+    if isinstance(whole.stored, Revision):
+        value.stored_args = (whole.stored, *value.stored_args[1:])
+        if value.op.is_view and value.size < whole.size:
+            value.stored = result._data = result._data.copy()
 
 
 def _from_nothing(value: Entry) -> bool:
@@ -168,12 +172,39 @@ def _from_nothing(value: Entry) -> bool:
         return False
     if call[-1].library and len(call) > 1 and call[-2].is_our_layer:
         call = call[:-1]
-    operands = [operand for operand in value.inputs if operand.role is not Role.NUMBER]
+    operands = [operand for operand in value.inputs if operand.role is not EntryRole.NUMBER]
     return bool(operands) and all(operand.op is None and operand.path[: len(call)] == call for operand in operands)
 
 
+def _keep_bypassed_arguments(trace: Trace) -> None:
+    """A function may reach behind an argument, as binary_cross_entropy does behind a sigmoid. That must still show."""
+    read: dict[Group, set[Entry]] = {}
+    for value in trace.everything:
+        if value.path and value.path[-1].library:
+            read.setdefault(value.path[-1], set()).update(value.inputs)
+    for group, operands in read.items():
+        passed = group.passed
+        behind = operands.difference(passed)
+        bypassed = tuple([value for value in passed if not behind.isdisjoint(value.inputs)])
+        for result in group.results if bypassed else ():
+            if group in result.path:
+                result.after += bypassed
+
+
+def tensors_in(result: Any) -> list[Tensor]:
+    return [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)]
+
+
+def name_results(trace: Trace, result: Any) -> None:
+    """The keys of a dict of results, and the fields of a named tuple, are their names."""
+    named = result._asdict() if hasattr(result, "_asdict") else result if isinstance(result, dict) else {}
+    for key, tensor in named.items():
+        if isinstance(tensor, Tensor) and (value := trace.find(tensor)):
+            value.call(str(key), -0.5 if value.op else IN_A_CONTAINER)
+
+
 @contextmanager
-def recording(function: Subject, model: Module | None = None) -> Iterator[Recorder]:
+def recording(function: Any, model: Module | None = None, events: bool = False) -> Iterator[Recorder]:
     """Run `function`. At the end of the `with` block all is as it was before."""
     if not callable(function) or isinstance(function, Module):
         raise TypeError(
@@ -182,34 +213,9 @@ def recording(function: Subject, model: Module | None = None) -> Iterator[Record
         )
     own = variables_of(function) if isinstance(function, types.FunctionType) else {}
     with Restorer(function, model) as restorer:
-        recorder = Recorder(restorer)
+        recorder = Recorder(restorer, events)
         result = recorder.run(function)
-        if not isinstance(result, Tensor):
+        if not events and not isinstance(result, Tensor):
             raise TypeError(f"the function must return the loss as a Tensor, not {type(result).__name__}")
-        trace = recorder.trace
-        trace.end_at(result)
-        for value in trace.values:
-            if value.line is not None and value.node is not None:
-                value.node.spent = False  # if the function called backward(), the trace still has the arrays
-        name_everything(trace, [own, *callers()], model)
+        recorder.finish(result, [own, *callers()], model)
         yield recorder
-
-
-def trace_of(subject: Subject, model: Module | None, parts: bool = False) -> Trace:
-    """The trace of a tensor or a function. With `parts`, it also has every step of the backward pass."""
-    if model is not None and not isinstance(model, Module):
-        raise TypeError(f"model must be an nn.Module, not {type(model).__name__}")
-    if not isinstance(subject, Tensor):
-        with recording(subject, model) as recorder:
-            recorder.trace.walk_back(hooks=True, parts=parts)
-        return recorder.trace
-    trace = read_graph(subject)
-    name_everything(trace, callers(), model)
-    if parts:
-        with Restorer():
-            trace.walk_back(hooks=False, parts=True)
-        if any(value.node and value.node.notes and value.node.notes.hooks for value in trace.values):
-            trace.notes.append("Gradient hooks were not run. Pass a function that returns the loss to include them.")
-    elif trace.root.node is not None and all(value.grad is None for value in trace.values):
-        trace.notes.append("No gradients yet: call backward() first, or pass a function that returns the loss.")
-    return trace

@@ -11,9 +11,10 @@ From a computation to its picture:
 `stepping.py` and `page/` tell the backward pass, and `faults.py` finds where a NaN began.
 """
 
+from ..recording.subjects import Recording
 from .drawing import draw
 from .network import draw_network
 from .picture import Picture, RendererMissing
 from .stepping import Step, Steps, steps
 
-__all__ = ["Picture", "RendererMissing", "Step", "Steps", "draw", "draw_network", "steps"]
+__all__ = ["Picture", "Recording", "RendererMissing", "Step", "Steps", "draw", "draw_network", "steps"]

@@ -100,7 +100,7 @@ class Diagram:
         if box.head.op is None:
             return box.group.title
         used = [o for value in box.members for o in self.statements.operands(value) if self.twin_of[o] is not box]
-        passed = [value for value in map(self.trace.find, box.group.arguments) if value is not None]
+        passed = box.group.passed
         in_order = [head for value in passed for head in self.statements.heads_behind(value) if head in used]
         arguments = list(dict.fromkeys(self.names[value] for value in (*in_order, *used)))
         arguments[MOST_NAMES:] = ["…"] * (len(arguments) > MOST_NAMES)

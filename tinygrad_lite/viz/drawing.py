@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..nn import Module
-from ..recording.recorder import Subject, trace_of
+from ..recording.subjects import Subject, trace_of
 from .diagram import Diagram
 from .dot import dot_of
 from .picture import Picture

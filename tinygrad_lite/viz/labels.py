@@ -22,6 +22,7 @@ BLUE, ORANGE, ZERO, KERNEL = "#8ab8f5", "#fdb64e", "#f1f2f4", "#eaf2fd"
 VALUE_INK, GRAD_INK = "#2563a8", "#a35a00"
 FILLS = {Role.INPUT: "#dcf3ea", Role.PARAMETER: "#ebe4fa", Role.MASK: "#e5e7eb", Role.RESULT: "#ffffff"}
 BORDERS = {Role.INPUT: "#2f8f6f", Role.PARAMETER: "#7a5cc0", Role.MASK: "#4b5563", Role.RESULT: "#8b93a1"}
+FILLS[Role.EVENT], BORDERS[Role.EVENT] = "#fff6e8", GRAD_INK
 STYLES = {Role.INPUT: "filled", Role.PARAMETER: "filled,bold,rounded", Role.MASK: "filled,dashed"}
 COLUMNS = 8  # spare width is shared among the columns, so the captions get one and the numbers the rest
 FAINTEST, STRONGEST = -8, 0  # the powers of ten at the two ends of the gradient's colour scale

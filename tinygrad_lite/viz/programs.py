@@ -50,6 +50,6 @@ def read_program(compiled: Any) -> Trace:
         values[output].call("out", 0)
     if not trace.values:
         raise ValueError("this compiled function runs no op, so there is nothing to draw")
-    trace.everything = trace.values
+    trace.everything, trace.results = trace.values, trace.values[-1:]
     trace.notes.append(f"{len(program.instructions):,} instructions; {len(kernels):,} kernels")
     return trace

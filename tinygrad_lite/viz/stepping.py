@@ -14,7 +14,7 @@ import numpy as np
 from ..engine.graph import Array
 from ..engine.primitives import sum_to
 from ..nn import Module
-from ..recording.recorder import Subject, trace_of
+from ..recording.subjects import Subject, trace_of
 from ..recording.trace import Entry, Trace
 from .diagram import Diagram
 from .drawing import picture_of

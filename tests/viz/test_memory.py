@@ -1,0 +1,66 @@
+"""Looking at a long loop takes memory in proportion to its length."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import tinygrad_lite as tl
+from tinygrad_lite import debug, nn, viz
+from tinygrad_lite.recording.subjects import trace_of
+
+
+def filled_buffer(length):
+    w = tl.ones(256, requires_grad=True)
+
+    def loss():
+        rows = tl.zeros(length, 256)
+        for i in range(1, length):
+            rows[i] = (rows[i - 1] + w).tanh()
+        return rows.sum()
+
+    return loss
+
+
+def read_by_rows(length):
+    x = tl.ones(length, 256, requires_grad=True)
+    return lambda: sum((2 * x[i]).sum() for i in range(length))
+
+
+def lstm(length):
+    model, x = nn.LSTM(4, 16), tl.randn(length, 8, 4)
+    return lambda: model(x)[0].sum()
+
+
+def peak(look, loss):
+    tracemalloc.start()
+    try:
+        look(loss)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("look", [viz.steps, debug.explain_nan])
+@pytest.mark.parametrize("make", [filled_buffer, read_by_rows, lstm])
+def test_four_times_the_length_takes_four_times_the_memory(make, look):
+    look(make(2))
+    assert peak(look, make(80)) < 5.5 * peak(look, make(20))
+
+
+def test_every_version_of_a_buffer_and_of_its_gradient_can_be_read_back():
+    w, versions = tl.arange(1.0, 101).requires_grad_(), []
+
+    def loss():
+        rows = tl.zeros(30, 100)
+        for i in range(30):
+            rows[i] = w * i
+            versions.append(rows.numpy())
+        return (rows * rows).sum()
+
+    writes = [value for value in trace_of(loss, None, parts=True).values if value.op and value.op.update]
+    assert len(writes) == 30
+    for i, value in enumerate(writes):
+        np.testing.assert_array_equal(value.data, versions[i])
+        np.testing.assert_array_equal(value.op.forward(*value.args, **value.options), versions[i])
+        np.testing.assert_array_equal(value.grad, 2 * versions[i])
