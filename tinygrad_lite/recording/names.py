@@ -78,8 +78,8 @@ def name_everything(trace: Trace, namespaces: list[Mapping[str, Any]], model: Mo
         group.name = places.get(id(group.module), "")
     for _, versions in trace.sources.values():  # a weight keeps its name through an update
         best = min(versions, key=lambda value: value.name_rank)
-        for value in versions:
-            value.call(best.name, best.name_rank)
+        for version in versions:
+            version.call(best.name, best.name_rank)
 
 
 def _name_models(trace: Trace, models: list[tuple[str, Module]], ran: set[int], given: Module | None) -> dict[int, str]:

@@ -53,3 +53,8 @@ def revised(array: Array, earlier: Array, stored: Stored = None) -> Stored:
 def sparse(array: Array) -> Stored:
     """An array that may be nearly all zeros."""
     return revised(array, np.broadcast_to(array.dtype.type(0), array.shape))
+
+
+def standalone(array: Array) -> Array:
+    """A copy of a small window, which would keep all of a large array alive."""
+    return array.copy() if isinstance(array.base, np.ndarray) and array.base.size > 4 * array.size else array

@@ -23,7 +23,7 @@ from ..engine.op import Op, Options, Shape
 from ..engine.state import Scope
 from ..engine.tensor import Tensor, wrap
 from ..engine.views import View
-from .revisions import Revision, Stored, rebuilt, revised, sparse
+from .revisions import Revision, Stored, rebuilt, revised, sparse, standalone
 
 LAYERS = __name__.partition(".")[0] + ".nn."
 
@@ -324,7 +324,7 @@ class Trace:
                 copies[value] = Node(node.op, tuple(args), parents, out, node.options, None)
                 copies[value].notes = node.notes if hooks else None
         keeper = _GradientKeeper({node: value for value, node in copies.items()}, self.parts if parts else {})
-        targets = {node for value, node in copies.items() if not _is_version(value)}
+        targets = {node for node in copies.values() if node.op is LEAF or node.op.opaque}  # the keeper sees the rest
         seeds = [(copies[loss], wrap(np.ones(loss.shape, loss.dtype))) for loss in self.losses]
         with tracing(None):
             for node, grad in Walk(targets, True, False, keeper.observe).run(seeds).items():
@@ -342,11 +342,6 @@ def _for_the_engine(stored: Stored) -> Array:
     return Released(stored.shape, stored.dtype) if isinstance(stored, Revision) else stored
 
 
-def _is_version(value: Entry) -> bool:
-    """Whether this is a tensor after a write to a part of it."""
-    return value.op is not None and value.op.update is not None
-
-
 class _GradientKeeper:
     """Keeps what the walk sends back. Where an op touches only a part, that takes only the part's memory."""
 
@@ -356,15 +351,15 @@ class _GradientKeeper:
 
     def observe(self, node: Node, position: int, grad: Array, raw: Array, summed: Array) -> None:
         value, op = self.values[node], node.op
-        if op.update and value.stored_grad is None:
-            value.stored_grad = revised(grad, *self.sent.pop(value)) if value in self.sent else grad
+        if value.stored_grad is None:
+            value.stored_grad = revised(grad, *self.sent.pop(value)) if value in self.sent else standalone(grad)
         if op.update and position == 0:
             raw = revised(summed, grad, value.stored_grad)
             self.sent[value.inputs[0]], summed = (summed, raw), raw
-        elif op.update:  # a window on `grad` would keep all of that alive
-            raw, summed = np.array(raw), np.array(summed)
         elif op.adds_back and position == 0:
             raw = summed = sparse(summed)
+        else:
+            raw, summed = (standalone(raw),) * 2 if raw is summed else (standalone(raw), standalone(summed))
         self.parts[value, position] = Part(raw, summed)
 
 
