@@ -1,61 +1,28 @@
-"""Convolution is a matrix product of the filters with every window of the input."""
+"""Convolution as functions and layers. They check their arguments, and leave the maths to `ops/convolution.py`."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import ClassVar
+import operator
+from collections.abc import Sequence
+from typing import ClassVar, Literal, TypeAlias, get_args
 
-from ..engine.dispatch import apply
+from ..engine.dispatch import as_int, promote_and_apply
 from ..engine.dtypes import DType
 from ..engine.errors import DTypeError, ShapeError
-from ..engine.op import Shape
+from ..engine.op import Options, Shape
 from ..engine.tensor import Tensor
 from ..ops.arguments import Device, Size
+from ..ops.convolution import CONV, CONV_TRANSPOSE
 from ..ops.create import as_tensor
-from ..ops.shape import PERMUTE
-from ..ops.windows import overlap_add, windows
+from ..ops.precision import in_float32
+from ..ops.windows import Grid
 from . import init
 from .module import Module
 from .parameter import blank
-from .sizes import called, check_layout, each, padded, spans
+from .sizes import check_fit, check_layout, each, for_rank, padded, unusual
 
-
-def _batch_last(x: Tensor, count: int) -> Tensor:
-    """Move the `count` (0 or 1) leading dimensions to the end. Memory runs along the batch from here on, so that
-    copying windows, pooling and adding the bias are all loops over long rows, however small the image is.
-    """
-    return apply(PERMUTE, x, order=(*range(count, x.ndim), *range(count)))
-
-
-def _batch_first(x: Tensor, count: int) -> Tensor:
-    return _batch_last(x, (x.ndim - count) % x.ndim)
-
-
-def _correlate(images: Tensor, weight: Tensor, stride: Shape, dilation: Shape, groups: int) -> Tensor:
-    """(..., channels, *lengths), already padded, and (filters, channels / groups, *size) to (..., filters, *places)."""
-    rank, depth = len(stride), math.prod(weight.shape[1:])
-    batch = images.shape[: -rank - 1]
-    ordered = _batch_last(images, len(batch))
-    images = _batch_first(ordered.flatten().reshape(ordered.shape), len(batch))  # one copy now, not one for each offset
-    patches = _batch_last(windows(images, weight.shape[2:], stride, dilation), len(batch))
-    spots = patches.shape[rank + 1 :]  # the places, and then the batch
-    product = weight.reshape(groups, len(weight) // groups, depth) @ patches.reshape(groups, depth, math.prod(spots))
-    return _batch_first(product.reshape(len(weight), *spots), len(batch))
-
-
-def _spread(images: Tensor, weight: Tensor, stride: Shape, dilation: Shape, groups: int) -> Tensor:
-    """The transpose of `_correlate`: each input element adds its own multiple of the filters to the result."""
-    rank, size, share = len(stride), weight.shape[2:], len(weight) // groups
-    batch, places = images.shape[: -rank - 1], images.shape[-rank:]
-    filters = weight.reshape(groups, share, math.prod(weight.shape[1:]))
-    product = filters.mT @ _batch_last(images, len(batch)).reshape(groups, share, math.prod(places + batch))
-    patches = _batch_first(product.reshape(groups * weight.shape[1], *size, *places, *batch), len(batch))
-    return overlap_add(patches, _covered(places, size, stride, dilation), stride, dilation)
-
-
-def _covered(places: Shape, size: Shape, stride: Shape, dilation: Shape) -> Shape:
-    return tuple([(n - 1) * step + span for n, step, span in zip(places, stride, spans(size, dilation), strict=True)])
+PaddingMode: TypeAlias = Literal["zeros", "reflect", "replicate", "circular"]
 
 
 def _check(name: str, rank: int, input: Tensor, weight: Tensor, groups: int, transposed: bool) -> None:
@@ -64,7 +31,7 @@ def _check(name: str, rank: int, input: Tensor, weight: Tensor, groups: int, tra
         raise DTypeError(
             f"{name}: the input is {input.dtype} but the weight {weight.dtype}; use .float(), and scale pixels"
         )
-    if weight.ndim != rank + 2 or groups < 1 or len(weight) % groups:
+    if weight.ndim != rank + 2 or 0 in weight.shape or groups < 1 or len(weight) % groups:
         raise ShapeError(f"{name}: a weight of shape {weight.shape} is not {rank + 2}-d in {groups} equal groups")
     wanted = len(weight) if transposed else weight.shape[1] * groups
     if input.shape[-rank - 1] != wanted:
@@ -75,85 +42,98 @@ def _check(name: str, rank: int, input: Tensor, weight: Tensor, groups: int, tra
         )
 
 
-def _with_bias(name: str, rank: int, out: Tensor, bias: Tensor | None) -> Tensor:
+def _operands(name: str, input: Tensor, weight: Tensor, bias: Tensor | None, channels: int) -> tuple[Tensor, ...]:
     if bias is None:
-        return out
-    if bias.is_floating_point() != out.is_floating_point():
-        raise DTypeError(f"{name}: the bias is {bias.dtype} but the input and weight {out.dtype}")
-    if bias.shape != (out.shape[-rank - 1],):
-        raise ShapeError(f"{name}: {out.shape[-rank - 1]} output channels need one bias each, not shape {bias.shape}")
-    return out + bias.reshape(-1, *[1] * rank)
+        return input, weight
+    if bias.is_floating_point() != weight.is_floating_point():
+        raise DTypeError(f"{name}: the bias is {bias.dtype} but the weight {weight.dtype}")
+    if bias.shape != (channels,):
+        raise ShapeError(f"{name}: {channels} output channels need one bias each, not shape {bias.shape}")
+    return input, weight, bias
 
 
-def _margins(padding: Size | str, size: Shape, stride: Shape, dilation: Shape) -> tuple[Shape, Shape]:
-    """The padding before and after each dimension."""
+def _grid(size: Shape, stride: Size, padding: Size | str, dilation: Size) -> Grid:
+    rank = len(size)
+    margins = each("padding", 0 if isinstance(padding, str) else padding, rank, least=0)
+    grid = Grid.of(size, each("stride", stride, rank), margins, each("dilation", dilation, rank))
     if not isinstance(padding, str) or padding == "valid":
-        amounts = each("padding", 0 if isinstance(padding, str) else padding, len(size), least=0)
-        return amounts, amounts
-    if padding != "same" or max(stride) > 1:
+        return grid
+    if padding != "same" or max(grid.stride) > 1:
         raise ShapeError(f"padding is numbers, 'valid' or (with stride 1) 'same', not {padding!r} with stride {stride}")
-    reach = spans(size, dilation)
-    return tuple([(span - 1) // 2 for span in reach]), tuple([span // 2 for span in reach])
+    return grid._replace(before=tuple([(n - 1) // 2 for n in grid.spans]), after=tuple([n // 2 for n in grid.spans]))
 
 
-def _conv(rank: int) -> Callable[..., Tensor]:
-    name = f"conv{rank}d"
-
-    def conv(
-        input: Tensor,
-        weight: Tensor,
-        bias: Tensor | None = None,
-        stride: Size = 1,
-        padding: Size | str = 0,
-        dilation: Size = 1,
-        groups: int = 1,
-    ) -> Tensor:
-        """Slide filters of shape (out_channels, in_channels / groups, *kernel_size) over the input."""
-        _check(name, rank, input := as_tensor(input), weight, groups, transposed=False)
-        steps, gaps = each("stride", stride, rank), each("dilation", dilation, rank)
-        images = padded(input, *_margins(padding, weight.shape[2:], steps, gaps))
-        return _with_bias(name, rank, _correlate(images, weight, steps, gaps, groups), bias)
-
-    return called(name, conv)
+def _options(grid: Grid, groups: int) -> Options:
+    zeros, ones = (0,) * grid.rank, (1,) * grid.rank
+    return unusual(
+        stride=(grid.stride, ones), padding=(grid.before, zeros), dilation=(grid.dilation, ones), groups=(groups, 1)
+    )
 
 
-def _conv_transpose(rank: int) -> Callable[..., Tensor]:
-    name = f"conv_transpose{rank}d"
-
-    def conv_transpose(
-        input: Tensor,
-        weight: Tensor,
-        bias: Tensor | None = None,
-        stride: Size = 1,
-        padding: Size = 0,
-        output_padding: Size = 0,
-        groups: int = 1,
-        dilation: Size = 1,
-    ) -> Tensor:
-        """The transpose of a convolution, for a weight of shape (in_channels, out_channels / groups, *kernel_size)."""
-        _check(name, rank, input := as_tensor(input), weight, groups, transposed=True)
-        steps, gaps = each("stride", stride, rank), each("dilation", dilation, rank)
-        cut, extra = each("padding", padding, rank, least=0), each("output_padding", output_padding, rank, least=0)
-        if any(more >= max(step, gap) for more, step, gap in zip(extra, steps, gaps, strict=True)):
-            raise ShapeError(f"{name}: output_padding {extra} must be less than stride {steps} or dilation {gaps}")
-        full = _spread(input, weight, steps, gaps, groups)
-        after = tuple([more - less for more, less in zip(extra, cut, strict=True)])
-        if any(length + end <= less for length, end, less in zip(full.shape[-rank:], after, cut, strict=True)):
-            raise ShapeError(f"{name}: padding {cut} leaves nothing of a result of size {full.shape[-rank:]}")
-        return _with_bias(name, rank, padded(full, tuple([-less for less in cut]), after), bias)
-
-    return called(name, conv_transpose)
+@in_float32
+def _conv(
+    name: str,
+    rank: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Size = 1,
+    padding: Size | str = 0,
+    dilation: Size = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Slide filters of shape (out_channels, in_channels / groups, *kernel_size) over the input."""
+    _check(name, rank, input := as_tensor(input), weight, groups := as_int(groups), transposed=False)
+    grid = _grid(weight.shape[2:], stride, padding, dilation)
+    check_fit(name, input, grid)
+    if grid.after != grid.before:  # "same", with an even kernel
+        input = padded(input, (0,) * rank, tuple(map(operator.sub, grid.after, grid.before)))
+    return promote_and_apply(CONV, _operands(name, input, weight, bias, len(weight)), _options(grid, groups))
 
 
-conv1d, conv2d, conv3d = _conv(1), _conv(2), _conv(3)
-conv_transpose1d, conv_transpose2d, conv_transpose3d = _conv_transpose(1), _conv_transpose(2), _conv_transpose(3)
+@in_float32
+def _conv_transpose(
+    name: str,
+    rank: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Size = 1,
+    padding: Size = 0,
+    output_padding: Size = 0,
+    groups: int = 1,
+    dilation: Size = 1,
+) -> Tensor:
+    """The transpose of a convolution, for a weight of shape (in_channels, out_channels / groups, *kernel_size)."""
+    _check(name, rank, input := as_tensor(input), weight, groups := as_int(groups), transposed=True)
+    grid = _grid(weight.shape[2:], stride, each("padding", padding, rank, least=0), dilation)
+    extra, zeros = each("output_padding", output_padding, rank, least=0), (0,) * rank
+    if any(more >= max(step, gap) for more, step, gap in zip(extra, grid.stride, grid.dilation, strict=True)):
+        raise ShapeError(
+            f"{name}: output_padding {extra} must be less than stride {grid.stride} or dilation {grid.dilation}"
+        )
+    if min(map(operator.add, grid.lengths(input.shape[-rank:]), extra)) < 1:
+        raise ShapeError(f"{name}: padding {grid.before} leaves nothing of the result for shape {input.shape}")
+    # A whole stride of output padding is the same as one more input element, a zero.
+    strides, extra = zip(*map(divmod, extra, grid.stride), strict=True)
+    operands = _operands(name, padded(input, zeros, strides), weight, bias, groups * weight.shape[1])
+    return promote_and_apply(CONV_TRANSPOSE, operands, _options(grid, groups) | unusual(output_padding=(extra, zeros)))
+
+
+conv1d = for_rank(_conv, "conv", 1)
+conv2d = for_rank(_conv, "conv", 2)
+conv3d = for_rank(_conv, "conv", 3)
+conv_transpose1d = for_rank(_conv_transpose, "conv_transpose", 1)
+conv_transpose2d = for_rank(_conv_transpose, "conv_transpose", 2)
+conv_transpose3d = for_rank(_conv_transpose, "conv_transpose", 3)
 
 
 def unfold(input: Tensor, kernel_size: Size, dilation: Size = 1, padding: Size = 0, stride: Size = 1) -> Tensor:
     """Each window of the images as one column: (batch, channels * kernel height * kernel width, windows)."""
     check_layout("unfold", input, 2)
-    margin, size = each("padding", padding, 2, least=0), each("kernel_size", kernel_size, 2)
-    patches = windows(padded(input, margin, margin), size, each("stride", stride, 2), each("dilation", dilation, 2))
+    grid = _grid(each("kernel_size", kernel_size, 2), stride, each("padding", padding, 2, least=0), dilation)
+    check_fit("unfold", input, grid)
+    patches: Tensor = grid.cut(input)
     return patches.flatten(-2).flatten(-4, -2).clone()
 
 
@@ -172,22 +152,22 @@ class _Conv(Module):
         dilation: Size = 1,
         groups: int = 1,
         bias: bool = True,
-        padding_mode: str = "zeros",
+        padding_mode: PaddingMode = "zeros",
         device: Device = None,
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ValueError(f"groups={groups} must divide in_channels={in_channels} and out_channels={out_channels}")
-        modes = ("zeros",) if self.transposed else ("zeros", "reflect", "replicate", "circular")
+        modes = ("zeros",) if self.transposed else get_args(PaddingMode)
         if padding_mode not in modes:
             raise ValueError(f"padding_mode must be one of {modes}, not {padding_mode!r}")
         rank = self._rank
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         self.kernel_size = each("kernel_size", kernel_size, rank)
-        self.stride, self.dilation = each("stride", stride, rank), each("dilation", dilation, rank)
-        margin, _ = _margins(padding, self.kernel_size, self.stride, self.dilation)
-        self.padding, self.padding_mode = padding if isinstance(padding, str) else margin, padding_mode
+        grid = _grid(self.kernel_size, stride, padding, dilation)
+        self.stride, self.dilation = grid.stride, grid.dilation
+        self.padding, self.padding_mode = padding if isinstance(padding, str) else grid.before, padding_mode
         self.output_padding = (0,) * rank
         rows, columns = (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
         self.weight = blank(rows, columns // groups, *self.kernel_size, device=device, dtype=dtype)
@@ -201,8 +181,8 @@ class _Conv(Module):
     def forward(self, input: Tensor) -> Tensor:
         padding = self.padding
         if self.padding_mode != "zeros":
-            margins = _margins(padding, self.kernel_size, self.stride, self.dilation)
-            input, padding = padded(input, *margins, self.padding_mode), "valid"
+            grid = _grid(self.kernel_size, self.stride, padding, self.dilation)
+            input, padding = padded(input, grid.before, grid.after, self.padding_mode), "valid"
         conv = (conv1d, conv2d, conv3d)[self._rank - 1]
         return conv(input, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
 
@@ -230,7 +210,7 @@ class _ConvTranspose(_Conv):
         groups: int = 1,
         bias: bool = True,
         dilation: Size = 1,
-        padding_mode: str = "zeros",
+        padding_mode: PaddingMode = "zeros",
         device: Device = None,
         dtype: DType | None = None,
     ) -> None:
@@ -243,8 +223,7 @@ class _ConvTranspose(_Conv):
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         rank, extra = self._rank, self.output_padding
         if output_size is not None:
-            full = _covered(input.shape[-rank:], self.kernel_size, self.stride, self.dilation)
-            least = [length - 2 * cut for length, cut in zip(full, self.padding, strict=True)]
+            least = _grid(self.kernel_size, self.stride, self.padding, self.dilation).lengths(input.shape[-rank:])
             extra = tuple([wanted - length for wanted, length in zip(output_size[-rank:], least, strict=True)])
             if any(not 0 <= more < step for more, step in zip(extra, self.stride, strict=True)):
                 raise ShapeError(f"output_size {output_size} must be {least} plus less than the stride, {self.stride}")

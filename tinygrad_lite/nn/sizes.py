@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from ..engine.dispatch import as_int
 from ..engine.errors import ShapeError
-from ..engine.op import Shape
+from ..engine.op import Options, Shape
 from ..engine.tensor import Tensor
 from ..ops.arguments import Size
 from ..ops.index import pad
+from ..ops.windows import Grid
 
-F = TypeVar("F", bound=Callable[..., Any])
+P = ParamSpec("P")
+R = TypeVar("R")
 LAYOUTS = {1: "length", 2: "height, width", 3: "depth, height, width"}
 
 
@@ -40,12 +44,28 @@ def padded(input: Tensor, before: Shape, after: Shape, mode: str = "constant", v
     return pad(input, amounts, mode, value) if any(amounts) else input
 
 
-def spans(size: Shape, dilation: Shape) -> Shape:
-    """How far a window reaches, from its first element to its last."""
-    return tuple([gap * (width - 1) + 1 for width, gap in zip(size, dilation, strict=True)])
+def check_fit(name: str, input: Tensor, grid: Grid) -> None:
+    lengths = input.shape[-grid.rank :]
+    if min(grid.places(lengths)) < 1:
+        raise ShapeError(
+            f"{name}: a window of size {grid.size} and dilation {grid.dilation} is larger than the input, {lengths}, "
+            f"with padding {grid.before}; use a smaller kernel, more padding or a larger input"
+        )
 
 
-def called(name: str, function: F) -> F:
-    """Give its public name to a function that was made for one rank."""
-    function.__name__ = function.__qualname__ = name
-    return function
+def unusual(**options: tuple[Any, Any]) -> Options:
+    """Of options given as (value, usual value), those that an op has to be told. Formulas show only these."""
+    return {name: value for name, (value, usual) in options.items() if value != usual}
+
+
+def for_rank(function: Callable[Concatenate[str, int, P], R], stem: str, rank: int) -> Callable[P, R]:
+    """A public function such as `conv2d`, from one whose first two arguments are that name and the rank."""
+    name = f"{stem}{rank}d"
+
+    def ranked(*args: P.args, **kwargs: P.kwargs) -> R:
+        return function(name, rank, *args, **kwargs)
+
+    signature = inspect.signature(functools.partial(function, name, rank))
+    vars(ranked).update(__signature__=signature)
+    ranked.__name__, ranked.__qualname__, ranked.__doc__ = name, name, function.__doc__
+    return ranked
