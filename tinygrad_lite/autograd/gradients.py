@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
-from ..engine.backward import Walk, run_backward, seed_for
+from ..engine.backward import Walk
+from ..engine.grads import run_backward, seed_for
 from ..engine.graph import Node, ancestors
 from ..engine.tensor import Tensor
 

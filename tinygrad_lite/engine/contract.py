@@ -6,7 +6,7 @@ The rest of the library decides by these fields, and never by an op's name, its 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -31,6 +31,13 @@ class Contract:
     reads_values: bool = True
     # True if the op can leave elements of an input out of its result (see unused.py).
     selects: bool = False
+    # For an op that is no selection, but ignores part of its first input: `counts(*inputs, **options)` is true, after
+    # broadcasting, for the elements that it does not ignore.
+    counts: Callable[..., Any] | None = None
+    # True if the joint rule takes `used=`, which is false for the elements of the result that were left out later.
+    takes_used: bool = False
+    # The forward, but returning `(result, kept)`. On arrays, the joint rule gets `kept=` and need not compute it again.
+    keeping: Callable[..., tuple[Any, Any]] | None = None
     # True for a user's `Function`: its rule is Python that takes only Tensors, and its first input is its result.
     opaque: bool = False
 
@@ -63,3 +70,12 @@ class Contract:
     formula: str | None = None
     # What to suggest when the forward fails.
     hint: str = ""
+
+    # Derived, so that the engine asks one question where it would ask several.
+
+    touches_part: bool = field(init=False)
+    leaves_out: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.touches_part = bool(self.is_view or self.update or self.adds_back)
+        self.leaves_out = bool(self.selects or self.counts)

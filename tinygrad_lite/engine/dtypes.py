@@ -26,6 +26,9 @@ SUPPORTED = (boolean, uint8, int8, int16, int32, int64, float16, float32, float6
 _SUPPORTED_BY_TYPE = {type(dtype): dtype for dtype in SUPPORTED}
 CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2}  # bool < integer < float
 
+# From a Python number to a NumPy scalar. Multiplying by 1 takes a fraction of the time of `np.float32(number)`.
+TO_SCALAR = {type(dtype): dtype.type(1).__mul__ for dtype in (float32, float64)}
+
 _default = float32
 
 

@@ -10,9 +10,9 @@ import itertools
 import math
 import operator
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from .dtypes import DType
 from .op import Kind, Op, Options, Shape
@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from .tensor import Tensor
 
 Array: TypeAlias = Any  # a NumPy array or, for speed, the NumPy scalar that stands for a 0-d one
+
+Parents: TypeAlias = Sequence["Node | None"]  # None for an input whose gradient is not wanted
+Totals: TypeAlias = dict["Node", Any]  # the sums of a backward pass so far: all arrays, or all Tensors
+Item = TypeVar("Item")
 
 SMALL = 64  # arrays up to this size outlive backward(), so that a picture can still print them
 
@@ -52,7 +56,7 @@ class Released:
 
 def copy_if_small(array: Array) -> Array:
     """What a picture needs of an array, without holding on to its memory."""
-    return array.copy() if array.size <= SMALL else Released(array.shape, array.dtype)
+    return array.copy() if array.size <= SMALL and type(array) is not Released else Released(array.shape, array.dtype)
 
 
 @dataclass(slots=True)
@@ -67,7 +71,7 @@ class Notes:
 class Node:
     """`out = op(*args, **options)`. `parents[i]` made `args[i]`, or is None if that needs no gradient."""
 
-    __slots__ = ("args", "grad", "notes", "op", "options", "order", "out", "parents", "scope", "spent")
+    __slots__ = ("args", "grad", "kept", "notes", "op", "options", "order", "out", "parents", "scope", "spent")
 
     def __init__(
         self,
@@ -78,6 +82,9 @@ class Node:
         options: Options,
         scope: Scope | None,
     ) -> None:
+        if op.touches_part:  # its rules read only shapes, and holding the whole would make the next write copy it
+            args = (copy_if_small(args[0]), *args[1:])
+            out = copy_if_small(out) if op.is_view or op.update else out
         self.op = op
         self.args = args
         self.parents = parents
@@ -86,6 +93,7 @@ class Node:
         self.scope = scope
         self.order = next_order()
         self.grad: Array | None = None  # from the last backward pass, if small
+        self.kept: Any = None  # what the forward worked out on the way, for the rule
         self.notes: Notes | None = None
         self.spent = False
 
@@ -96,20 +104,19 @@ class Node:
 
     def release(self) -> None:
         """Let go of the large arrays, once the gradient has passed through."""
-        self.spent = self.op.reads_values
+        self.spent, self.kept = self.op.reads_values, None
         if self.out.size > SMALL:
             self.out = Released(self.out.shape, self.out.dtype)
         elif self.op.kind is _ELEMENTWISE:  # then no input is larger
             return
         self.args = tuple([arg if arg.size <= SMALL else Released(arg.shape, arg.dtype) for arg in self.args])
 
-    def check_not_spent(self) -> None:
-        if self.spent:
-            raise RuntimeError(
-                f"backward has already passed through this graph (at {self.op.name}) and released its saved "
-                "values. Compute the loss again, .detach() what is carried over from the last step, or pass "
-                "retain_graph=True the first time"
-            )
+    def spent_error(self) -> RuntimeError:
+        return RuntimeError(
+            f"backward has already passed through this graph (at {self.op.name}) and released its saved "
+            "values. Compute the loss again, .detach() what is carried over from the last step, or pass "
+            "retain_graph=True the first time"
+        )
 
     def __repr__(self) -> str:
         return f"<{self.op.name}>"
@@ -128,13 +135,27 @@ def move_grad_request(old: Node | None, new: Node | None) -> None:
         new.annotate().owner, old.notes.owner = old.notes.owner, None
 
 
-def ancestors(*roots: Node) -> list[Node]:
-    """The roots and every node that they depend on, oldest first."""
+def reachable(roots: Iterable[Item], before: Callable[[Item], Iterable[Item | None]]) -> set[Item]:
+    """The roots and all that they depend on, in any graph where `before(item)` gives the items that it uses."""
     seen = set(roots)
     stack = list(seen)
     while stack:
-        for parent in stack.pop().parents:
-            if parent is not None and parent not in seen:
-                seen.add(parent)
-                stack.append(parent)
-    return sorted(seen, key=operator.attrgetter("order"), reverse=True)
+        for earlier in before(stack.pop()):
+            if earlier is not None and earlier not in seen:
+                seen.add(earlier)
+                stack.append(earlier)
+    return seen
+
+
+def ancestors(*roots: Node) -> list[Node]:
+    """The roots and every node that they depend on, oldest first."""
+    return sorted(reachable(roots, operator.attrgetter("parents")), key=operator.attrgetter("order"), reverse=True)
+
+
+def leading_to(targets: Collection[Node], roots: Sequence[Node]) -> set[Node]:
+    """The targets, and the nodes between them and the roots."""
+    wanted = set(targets)
+    for node in ancestors(*roots):
+        if not wanted.isdisjoint(node.parents):
+            wanted.add(node)
+    return wanted

@@ -17,7 +17,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from .contract import Contract
 
@@ -25,6 +25,7 @@ Shape: TypeAlias = tuple[int, ...]
 Options: TypeAlias = dict[str, Any]
 Value: TypeAlias = Any  # what a rule works on: an array, a Tensor or a symbol
 Rule: TypeAlias = Callable[..., Value]
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Kind(Enum):
@@ -74,3 +75,10 @@ class Op(Contract):
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
+
+
+def function_for(op: Op, function: Function) -> Function:
+    """Give a function the name of its op, and a line of documentation."""
+    function.__name__ = function.__qualname__ = op.name
+    function.__doc__ = f"`{op.formula.format('input', 'other') if op.formula else op.name}`, element by element."
+    return function

@@ -6,16 +6,26 @@ import contextvars
 import functools
 import inspect
 import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
 if TYPE_CHECKING:
-    from .dispatch import Tracer
+    from .graph import Node
+    from .tensor import Tensor
+    from .tracers import Tracer
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+# inf and NaN are ordinary results here, so `quiet().run(f, x)` is `f(x)` without NumPy's warnings. NumPy keeps that
+# setting in a context variable, and entering a prepared context is far cheaper than `with np.errstate(...)`.
+# Each call takes a copy, because a signal handler or a debugger may run an op in the middle of another.
+_QUIET = contextvars.Context()
+_QUIET.run(np.seterr, all="ignore")
+quiet = _QUIET.copy
 
 
 class Scope(NamedTuple):
@@ -25,8 +35,18 @@ class Scope(NamedTuple):
     outer: Scope | None
 
 
+class Watcher(Protocol):
+    """Told of the large events of a training loop, while no tracer is active. Each method calls `run` once."""
+
+    def backward(self, roots: Sequence[Node], run: Callable[[], dict[Node, Tensor]]) -> None: ...
+
+    def module(self, module: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+
+    def compiled(self, step: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Any: ...
+
+
 class State:
-    __slots__ = ("float_dtype", "grad_enabled", "quietly", "reads", "scope", "tracer")
+    __slots__ = ("float_dtype", "grad_enabled", "reads", "scope", "tracer", "watcher")
 
     def __init__(self) -> None:
         self.grad_enabled = True
@@ -34,12 +54,10 @@ class State:
         self.reads = 0  # how often Python has read a tensor's numbers, which no graph can follow
         self.scope: Scope | None = None
         self.tracer: Tracer | None = None
-        # inf and NaN are ordinary results here, so `quietly(f, x)` is `f(x)` without NumPy's warnings.
-        # NumPy keeps that setting in a context variable. Entering a prepared context is far cheaper
-        # than `with np.errstate(...)`.
-        context = contextvars.Context()
-        context.run(np.seterr, all="ignore")
-        self.quietly: Callable[..., Any] = context.run
+        self.watcher: Watcher | None = None
+
+    def quietly(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        return quiet().run(function, *args, **options)
 
 
 class _Local(threading.local):

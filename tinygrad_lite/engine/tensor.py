@@ -5,16 +5,16 @@ Its operators and most of its methods are ops, and are listed in `ops/methods.py
 
 from __future__ import annotations
 
+import itertools
+import operator
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
-from .dtypes import DType, as_dtype, float64, get_default_dtype
+from .dtypes import DType
 from .errors import DTypeError, ShapeError
-from .graph import LEAF, Array, Node, leaf_node
-from .op import Operand, Shape
+from .graph import LEAF, Array, Node, Released, leaf_node
+from .op import Op, Operand, Shape
 from .state import local
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from .views import Storage
 else:
     Methods = Operand
+
+_data_of, _node_of = operator.attrgetter("_data"), operator.attrgetter("_node")
 
 
 class Tensor(Methods):
@@ -141,26 +143,28 @@ def wrap(data: Array, node: Node | None = None) -> Tensor:
     return tensor
 
 
-def copy_in(data: Any, dtype: DType | None = None) -> Array:
-    """A private copy of a user's numbers. Python floats get the default dtype; NumPy's keep their own."""
-    array = np.asarray(data)
-    if dtype is None:
-        dtype = get_default_dtype() if array.dtype == float64 and not _chose_float64(data) else array.dtype
-    if array.dtype.kind not in "biuf":
-        raise DTypeError(f"a tensor holds real numbers, and this {type(data).__name__} holds {array.dtype}")
-    dtype = as_dtype(dtype)
-    if dtype.kind in "iu" and dtype != array.dtype and array.size and not hasattr(data, "dtype"):
-        limits = np.iinfo(dtype)
-        if not limits.min <= array.min() <= array.max() <= limits.max:
-            raise DTypeError(f"numbers from {array.min()} to {array.max()} do not fit in {dtype}")
-    return local.state.quietly(array.astype, dtype, order="C")
+def as_tensors(node: Node) -> tuple[Any, ...]:
+    """The node's result and inputs as Tensors in the graph, so that a rule that runs on them is recorded."""
+    pairs = itertools.zip_longest((node.out, *node.args), (node, *node.parents))
+    return tuple([data if isinstance(data, Released) else wrap(data, maker) for data, maker in pairs])
 
 
-def _chose_float64(data: Any) -> bool:
-    """Whether the data are float64 by choice, and not just because Python's floats are."""
-    if isinstance(data, list | tuple):  # a list that starts with a plain number is taken to hold only those
-        return bool(data) and type(data[0]) not in (int, float) and any(map(_chose_float64, data))
-    return hasattr(data, "dtype") and np.asarray(data).dtype == float64
+def arrays_of(op: Op, inputs: Sequence[Tensor]) -> tuple[Array, ...]:
+    try:
+        return tuple(map(_data_of, inputs))
+    except AttributeError:
+        kinds = " and ".join(type(input).__name__ for input in inputs)
+        raise DTypeError(f"{op.name} takes tensors, not {kinds}; convert with tensor(...)") from None
+
+
+def nodes_of(op: Op, inputs: Sequence[Tensor]) -> tuple[Node | None, ...]:
+    """Where the gradient of `op` will go: the node of each input that has one, and a rule."""
+    if not local.state.grad_enabled:
+        return ()
+    nodes = tuple(map(_node_of, inputs))
+    if op.joint_rule or (len(nodes) <= len(op.rules) and None not in op.rules):
+        return nodes
+    return tuple([rule and node for rule, node in zip(op.rules, nodes, strict=False)])
 
 
 class RemovableHandle:
@@ -179,3 +183,9 @@ class RemovableHandle:
 
     def __exit__(self, *error: object) -> None:
         self.remove()
+
+
+def copy_in(data: Any, dtype: DType | None = None) -> Array:  # moved
+    from .promotion import copy_in
+
+    return copy_in(data, dtype)

@@ -11,44 +11,65 @@ or picks elements, and pass straight through elementwise ops, whose gradient is 
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 
 import numpy as np
 
-from .graph import Node
+from .graph import Node, Parents, Totals
 from .op import Kind, Value
-from .primitives import EXPAND, SUM, sum_to, unreduce
+from .primitives import CAST, EXPAND, SUM, sum_to, unreduce
 from .state import no_grad
-from .tensor import wrap
-from .totals import Parents, Totals, add_to, pass_back
+from .tensor import as_tensors, wrap
 
 PASSES_USES = (Kind.ELEMENTWISE, Kind.LINEAR, Kind.REDUCTION, Kind.ROWWISE)
 LOOK_AHEAD = 16
+COUNT = np.float32(1)
 
 
-def used_elements(uses: Totals, node: Node) -> Value:
-    """Where the gradients that the node's rules give count. None if they count everywhere."""
-    return _spread(node, uses[node]) != 0 if node in uses and _can_spoil_zeros(node) else None
+class Uses:
+    """The counts of one backward pass. A node has an entry only while some of its elements may be unused."""
 
+    def __init__(self, pass_back: Callable[[Totals, Node, Parents], None], on_tensors: bool) -> None:
+        self.counts: Totals = {}
+        self.pass_back, self.on_tensors = pass_back, on_tensors
 
-def pass_uses(uses: Totals, node: Node, parents: Parents, new: Collection[Node], on_tensors: bool) -> None:
-    """Tell the parents which of their elements `node` used. `new` are those that have no other user so far."""
-    if node.op.kind not in PASSES_USES or not (node in uses or node.op.selects) or not _worth_tracking(node):
-        for used_in_full in filter(None, (node, *parents)):
-            uses.pop(used_in_full, None)
-        return
-    # A parent with another user, and no entry in `uses`, is already used in full.
-    parents = [parent if parent in uses or parent in new else None for parent in parents]
-    with no_grad():
-        if node not in uses:
-            uses[node] = EXPAND(wrap(np.float32(1)) if on_tensors else np.float32(1), shape=node.out.shape)
-        if _only_moves(node):
-            pass_back(uses, node, parents)
-            return
-        spread = _spread(node, uses.pop(node))
+    def pass_on(self, node: Node, parents: Parents, reached: Collection[Node]) -> Value:
+        """Tell the parents which of their elements `node` used. `reached` are the nodes that have other users.
+
+        Returns where the gradients that the node's rules give count, or None if they count everywhere.
+        """
+        counts, op = self.counts, node.op
+        used = _spread(node, counts[node]) != 0 if node in counts and _can_spoil_zeros(node) else None
+        passes = op.counts or (op.kind in PASSES_USES and (op.selects or node in counts))
+        if passes and worth_tracking(node.parents):
+            # A parent with another user, and no entry in `counts`, is already used in full.
+            with no_grad():
+                self._count(node, [p if p in counts or p not in reached else None for p in parents])
+        else:
+            for used_in_full in filter(None, (node, *parents)):
+                counts.pop(used_in_full, None)
+        return used
+
+    def _count(self, node: Node, parents: Parents) -> None:
+        counts, op = self.counts, node.op
+        if op.counts:
+            counts.pop(node, None)
+            inputs = as_tensors(node)[1:] if self.on_tensors else node.args
+            spread = EXPAND(CAST(op.counts(*inputs, **node.options), dtype=COUNT.dtype), shape=node.args[0].shape)
+            for other in filter(None, parents[1:]):
+                counts.pop(other, None)
+            parents = parents[:1]
+        else:
+            if node not in counts:
+                counts[node] = EXPAND(wrap(COUNT) if self.on_tensors else COUNT, shape=node.out.shape)
+            if _only_moves(node):
+                self.pass_back(counts, node, parents)
+                return
+            spread = _spread(node, counts.pop(node))
         for parent, arg in zip(parents, node.args, strict=False):
             if parent is not None:
-                add_to(uses, parent, sum_to(spread, arg.shape))
+                part = sum_to(spread, arg.shape)
+                counts[parent] = counts[parent] + part if parent in counts else part
 
 
 def _only_moves(node: Node) -> bool:
@@ -58,12 +79,12 @@ def _only_moves(node: Node) -> bool:
 
 def _can_spoil_zeros(node: Node) -> bool:
     """Whether the op's rules multiply the gradient by something, which may be inf or NaN."""
-    return node.op.kind in PASSES_USES and node.op.reads_values and not _only_moves(node)
+    return node.op.takes_used or (node.op.kind in PASSES_USES and node.op.reads_values and not _only_moves(node))
 
 
 def _spread(node: Node, uses: Value) -> Value:
     """An input element is used if anything that depends on it is."""
-    if node.op.kind is Kind.ELEMENTWISE:
+    if node.op.kind is Kind.ELEMENTWISE or node.op.takes_used:
         return uses
     shape, dims = node.args[0].shape, node.options["dims"]
     if node.op.kind is Kind.ROWWISE:
@@ -71,9 +92,9 @@ def _spread(node: Node, uses: Value) -> Value:
     return EXPAND(unreduce(uses, shape, dims), shape=shape)
 
 
-def _worth_tracking(node: Node) -> bool:
-    """Whether uses could matter behind `node`. Behind most selections lies a product or a leaf, and they cannot."""
-    stack = list(filter(None, node.parents))
+def worth_tracking(nodes: Iterable[Node | None]) -> bool:
+    """Whether uses could matter at or behind `nodes`. Behind most selections lies a product or a leaf, where not."""
+    stack = list(filter(None, nodes))
     for _ in range(LOOK_AHEAD):
         if not stack:
             return False

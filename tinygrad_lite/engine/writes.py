@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .dispatch import apply, failure, record
-from .errors import ShapeError
+from .dispatch import apply, record
+from .errors import ShapeError, failure
 from .graph import LEAF, SMALL, Array, Node, move_grad_request
 from .op import Op
 from .primitives import ASSIGN, CLONE, EXPAND, Steps
-from .state import local, no_grad
+from .state import local, no_grad, quiet
 from .tensor import Tensor, wrap
 from .views import Path, View, bare, path_of, steps_of
 
@@ -66,7 +66,7 @@ def update(tensor: Tensor, op: Op, *inputs: Tensor, **options: Any) -> None:
         # A small array is cheap to save for the picture, but must be saved before it changes.
         before = data.copy() if data.size <= SMALL else data
         try:
-            state.quietly(op.update, data, *args, **options)
+            quiet().run(op.update, data, *args, **options)
         except (ValueError, TypeError, IndexError) as error:
             raise failure(op, (data, *args), error) from None
         node = record(op, (before, *args), (tensor, *inputs), data, options) if state.grad_enabled else None

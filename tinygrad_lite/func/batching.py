@@ -11,7 +11,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..engine.dispatch import Tracer, apply, evaluate, tracing
+from ..engine.dispatch import apply
 from ..engine.errors import ShapeError
 from ..engine.graph import Array
 from ..engine.identity import ArrayMap
@@ -19,6 +19,7 @@ from ..engine.op import Kind, Op, Options
 from ..engine.primitives import DETACH, EXPAND, SUM, with_rank
 from ..engine.state import enable_grad, is_grad_enabled
 from ..engine.tensor import Tensor
+from ..engine.tracers import Tracer, evaluate_apart, tracing
 from ..engine.writes import write
 from ..ops.index import positions
 from ..ops.random import KEY
@@ -35,9 +36,9 @@ class Batching(Tracer):
     def example_of(self, batch: Tensor) -> Tensor:
         with enable_grad():
             if self.size:
-                example = evaluate(SLICE, (batch,), {"key": (0, ...)}, distinct=True)
+                example = evaluate_apart(SLICE, (batch,), {"key": (0, ...)})
             else:
-                example = evaluate(SUM, (batch,), {"dims": (-batch.ndim,), "keepdim": False}, distinct=True)
+                example = evaluate_apart(SUM, (batch,), {"dims": (-batch.ndim,), "keepdim": False})
         self.batches[example._data] = batch
         return example
 
@@ -58,7 +59,7 @@ class Batching(Tracer):
             return op.forward(*inputs, **options)  # type: ignore[no-any-return]
         with tracing(self.outer):
             batch = self.apply_to_batch(op, inputs, batches, options)
-        example = evaluate(op, inputs, options, distinct=True)
+        example = evaluate_apart(op, inputs, options)
         self.batches[example._data] = batch
         return example
 

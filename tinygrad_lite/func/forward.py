@@ -10,15 +10,14 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..engine.backward import Walk
+from ..engine.backward import Walk, pass_back
 from ..engine.dispatch import apply, as_operand
 from ..engine.errors import ShapeError
 from ..engine.graph import Node, ancestors
 from ..engine.op import Kind
-from ..engine.primitives import EXPAND, SUM, sum_to
+from ..engine.primitives import EXPAND, SUM
 from ..engine.state import GradMode, enable_grad, is_grad_enabled
-from ..engine.tensor import Tensor, wrap
-from ..engine.totals import as_tensors, parts_of
+from ..engine.tensor import Tensor, as_tensors, wrap
 from ..tree import rebuild, tree_map
 from .reverse import Recorded, tensors_in
 
@@ -44,7 +43,7 @@ def _push(node: Node, tangents: Sequence[Tensor | None]) -> Tensor:
     elif op.kind is Kind.REDUCTION:
         # The reverse rule spreads a gradient of 1 as each element's weight in its group.
         weights = op.rules[0](_filled(out, 1), out, *inputs, **options)  # type: ignore[misc]
-        parts = [SUM(weights * tangents[0], **options)]
+        parts = [SUM(weights * tangents[0], dims=options["dims"], keepdim=options["keepdim"])]
     else:
         return _transposed_rule(node, tangents)
     total: Tensor = functools.reduce(operator.add, parts)
@@ -55,9 +54,10 @@ def _transposed_rule(node: Node, tangents: Sequence[Tensor | None]) -> Tensor:
     """The reverse rule is linear in the gradient: g ↦ Jᵀg. Differentiating that gives t ↦ Jt."""
     g = _filled(node.out, 0).requires_grad_()
     changing = [None if tangent is None else parent for parent, tangent in zip(node.parents, tangents, strict=True)]
+    parts: dict[int, Tensor] = {}
     with enable_grad():
-        parts = [(i, sum_to(part, node.args[i].shape)) for i, _, part in parts_of(node, changing, g)]
-    seeds = [(part._node, tangents[i]) for i, part in parts if part._node is not None]
+        pass_back({node: g}, node, changing, observer=lambda _, i, grad, part, summed: parts.update({i: summed}))
+    seeds = [(part._node, tangents[i]) for i, part in parts.items() if part._node is not None]
     target = g._recorded("jvp")
     found = Walk({target}, retain_graph=True, create_graph=is_grad_enabled()).run(seeds)  # type: ignore[arg-type]
     return found[target] if found else _filled(node.out, 0)
@@ -72,7 +72,8 @@ def push_forward(run: Recorded, given: Sequence[Tensor]) -> list[Tensor]:
     with GradMode(is_grad_enabled() and (run.nested or any(tangent.requires_grad for tangent in given))):
         for node in ancestors(*[output._node for output in run.outputs if output._node]):
             if node not in tangents and any(parent in tangents for parent in node.parents):
-                node.check_not_spent()
+                if node.spent:
+                    raise node.spent_error()
                 tangents[node] = _push(node, [tangents.get(parent) for parent in node.parents])
     return [tangents[out._node].clone() if out._node in tangents else out.new_zeros(out.shape) for out in run.outputs]
 

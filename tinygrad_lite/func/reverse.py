@@ -6,9 +6,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..engine.backward import Walk, seed_for
+from ..engine.backward import Walk
 from ..engine.dispatch import apply
 from ..engine.errors import ShapeError
+from ..engine.grads import seed_for
 from ..engine.graph import LEAF, ancestors
 from ..engine.primitives import CLONE, DETACH
 from ..engine.state import enable_grad, is_grad_enabled
