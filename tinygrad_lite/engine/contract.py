@@ -31,6 +31,8 @@ class Contract:
     reads_values: bool = True
     # True if the op can leave elements of an input out of its result (see unused.py).
     selects: bool = False
+    # True if the rules only move, pick and add the gradient, though the op is not linear: max pooling.
+    routes: bool = False
     # For an op that is no selection, but ignores part of its first input: `counts(*inputs, **options)` is true, after
     # broadcasting, for the elements that it does not ignore.
     counts: Callable[..., Any] | None = None

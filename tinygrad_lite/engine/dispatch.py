@@ -33,14 +33,14 @@ _new = object.__new__
 
 def evaluate(op: Op, args: tuple[Array, ...], parents: tuple[Node | None, ...], options: Options) -> Tensor:
     """Compute a result from the arrays `args` and, if any has a node in `parents`, record how."""
-    forward = op.keeping or op.forward
+    forward: Any = op.keeping or op.forward
     try:
         out = quiet().run(forward, *args, **options) if options else quiet().run(forward, *args)
     except (ValueError, TypeError, IndexError) as error:
         raise failure(op, args, error) from None
     if op.keeping:
         out, kept = out
-    result = _new(Tensor)
+    result: Tensor = _new(Tensor)
     result._data, result._node = out, None
     if any(parents) and out.dtype.kind == "f":
         result._node = Node(op, args, parents, out, options, local.state.scope)

@@ -49,9 +49,8 @@ def _working_dtype(op: Op, dtype: DType, operands: Sequence[Any]) -> DType:
 def _fits(operand: Any, dtype: DType) -> bool:
     """A comparison with floats may round its number, so that a tensor equals what it was made from."""
     if dtype.kind == "f":
-        return (
-            not isinstance(operand, int | float | np.number) or not np.finfo(dtype).max.item() < abs(operand) < math.inf
-        )
+        size: Any = abs(operand) if isinstance(operand, int | float | np.number) else 0
+        return not np.finfo(dtype).max.item() < size < math.inf
     if isinstance(operand, int | np.integer):
         return bool(np.iinfo(dtype).min <= operand <= np.iinfo(dtype).max)
     return not isinstance(operand, Tensor) or bool(np.can_cast(operand.dtype, dtype))  # a 0-d tensor may be wider
@@ -91,7 +90,8 @@ def _ranked(name: str, operand: Any) -> tuple[int, DType]:
 
 def as_operand(operand: Any, dtype: DType) -> Tensor:
     if isinstance(operand, Tensor):
-        return operand if operand.dtype == dtype else CAST(operand, dtype=dtype)
+        converted: Tensor = operand if operand.dtype == dtype else CAST(operand, dtype=dtype)
+        return converted
     if isinstance(operand, LiveNumber):
         return operand.as_tensor(dtype)
     if isinstance(operand, np.ndarray):

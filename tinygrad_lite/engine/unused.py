@@ -40,7 +40,7 @@ class Uses:
         """
         counts, op = self.counts, node.op
         used = _spread(node, counts[node]) != 0 if node in counts and _can_spoil_zeros(node) else None
-        passes = op.counts or (op.kind in PASSES_USES and (op.selects or node in counts))
+        passes = op.counts or ((op.kind in PASSES_USES or op.routes) and (op.selects or node in counts))
         if passes and worth_tracking(node.parents):
             # A parent with another user, and no entry in `counts`, is already used in full.
             with no_grad():
@@ -74,7 +74,7 @@ class Uses:
 
 def _only_moves(node: Node) -> bool:
     """Whether the op's rules only move, pick and add. Then they also say where uses go."""
-    return node.op.kind is Kind.LINEAR or node.op.selects
+    return node.op.kind is Kind.LINEAR or node.op.selects or node.op.routes
 
 
 def _can_spoil_zeros(node: Node) -> bool:
@@ -101,6 +101,6 @@ def worth_tracking(nodes: Iterable[Node | None]) -> bool:
         node = stack.pop()
         if _can_spoil_zeros(node):
             return True
-        if node.op.kind in PASSES_USES:
+        if node.op.kind in PASSES_USES or node.op.routes:
             stack += filter(None, node.parents)
     return bool(stack)
