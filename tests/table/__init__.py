@@ -40,11 +40,12 @@ class Case:
     order: how many times it can be differentiated (the tests go up to 2).
     dtype: the dtype of its float results, if that is not the dtype of its float inputs.
     static: False if a shape depends on values, which neither `vmap` nor `compile` can follow.
+    extremes: False if it is a chain of ops, where the result of one may overflow though that of the last would not.
     """
 
-    def __init__(self, function, reference, *inputs, order=2, dtype=None, static=True):
+    def __init__(self, function, reference, *inputs, order=2, dtype=None, static=True, extremes=True):
         self.function, self.reference, self.inputs = function, reference, [np.asarray(x) for x in inputs]
-        self.order, self.dtype, self.static = order, dtype, static
+        self.order, self.dtype, self.static, self.extremes = order, dtype, static, extremes
 
     def __repr__(self):
         closure = zip(self.function.__code__.co_freevars, self.function.__closure__ or (), strict=True)
@@ -129,10 +130,11 @@ def cases(draw, name, large=None):
     return rows()[name](Draws(draw, large))
 
 
-def sample(name, count):
+def sample(name, count, large=None):
     """The first few cases of a row, always the same ones."""
     found = []
-    settings(max_examples=count, derandomize=True, database=None)(given(cases(name))(lambda case: found.append(case)))()
+    draw = given(cases(name, large))(lambda case: found.append(case))
+    settings(max_examples=count, derandomize=True, database=None)(draw)()
     return found
 
 

@@ -212,16 +212,17 @@ class Census(Tracer):
         return super().apply(op, inputs, options)
 
 
-def ops_used(case):
-    """The primitives that the case and its derivatives run."""
+def ops_used(case, order=2):
+    """The primitives that the case and its derivatives, up to that order, run."""
+    order = min(order, case.order)
     function, arrays = on_floats(case)
     census = Census()
     with census.active():
         outputs = function(*(inputs := tensors(arrays, requires_grad=True)))
-        for _ in range(case.order):
+        for _ in range(order):
             weights = tensors(noise(outputs, 0), requires_grad=True)
             outputs = gradients(outputs, inputs, weights, create_graph=True)
-        if case.order == 1:  # forward mode
+        if order == 1:  # forward mode
             gradients(outputs, weights, outputs)
     return census.seen
 

@@ -60,7 +60,7 @@ def _(d):
 @row("rand", "rand_like", "uniform_")
 def _(d):
     return Case(
-        lambda x: [u.floor() for u in (tl.rand(x.shape).to(x), tl.rand_like(x), x.clone().uniform_(3, 3.99))],
+        lambda x: [u.floor() for u in (tl.rand(x.shape, dtype=x.dtype), tl.rand_like(x), x.clone().uniform_(3, 4))],
         lambda x: (0 * x, 0 * x, 0 * x + 3),
         d.floats(d.shape()),
     )

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import statistics
 
 import numpy as np
 
@@ -21,6 +22,8 @@ def digamma(x):
     return series - sum(1 / (x + k) for k in range(20))
 
 
+erfinv = each(lambda x: statistics.NormalDist().inv_cdf((x + 1) / 2) / math.sqrt(2))
+
 ANY, POSITIVE, UNIT = (-2, 2), (0.3, 3), (-0.9, 0.9)
 
 UNARY = {
@@ -34,7 +37,7 @@ UNARY = {
     "relu": (lambda x: x * (x > 0), ANY), "round": (np.round, ANY), "rsqrt": (lambda x: x**-0.5, POSITIVE),
     "sigmoid": (lambda x: (1 + np.tanh(x / 2)) / 2, ANY), "sign": (np.sign, ANY), "sin": (np.sin, ANY),
     "sinh": (np.sinh, ANY), "sqrt": (np.sqrt, POSITIVE), "square": (np.square, ANY), "tan": (np.tan, UNIT),
-    "tanh": (np.tanh, ANY), "trunc": (np.trunc, ANY),
+    "tanh": (np.tanh, ANY), "trunc": (np.trunc, ANY), "erfinv": (erfinv, UNIT),
 }  # fmt: skip
 
 BINARY = {
@@ -43,7 +46,7 @@ BINARY = {
     "remainder": (np.remainder, ANY, (0.3, 1)), "fmod": (np.fmod, ANY, (0.3, 1)),
     "floor_divide": (np.floor_divide, ANY, POSITIVE), "atan2": (np.arctan2, ANY, POSITIVE),
     "logaddexp": (np.logaddexp, ANY, ANY), "maximum": (np.maximum, ANY, ANY), "minimum": (np.minimum, ANY, ANY),
-    "clamp_min": (np.maximum, ANY, ANY), "clamp_max": (np.minimum, ANY, ANY),
+    "clamp_min": (np.maximum, ANY, ANY), "clamp_max": (np.minimum, ANY, ANY), "hypot": (np.hypot, ANY, POSITIVE),
 }  # fmt: skip
 
 ON_INTEGERS = {

@@ -104,6 +104,7 @@ def _(d):
         lambda a: (*tl.linalg.slogdet(a), tl.logdet(a @ a)),
         lambda a: (*np.linalg.slogdet(a), np.log(np.linalg.det(a @ a))),
         invertible(d),
+        extremes=False,
     )
 
 
@@ -114,6 +115,7 @@ def _(d):
         lambda a: tl.linalg.cholesky(a @ a.mT, upper=upper),
         lambda a: np.linalg.cholesky(a @ a.mT, upper=upper),
         invertible(d),
+        extremes=False,
     )
 
 

@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from ..engine.dtypes import DType
 from ..engine.errors import DTypeError, ShapeError
-from ..engine.primitives import KEEP
 from ..engine.tensor import Tensor
-from ..engine.writes import write
 from ..ops import elementwise, reduce
 from ..ops.arguments import Device
-from ..ops.functions import logaddexp, sigmoid, tanh
+from ..ops.functions import gelu_tanh, logaddexp, sigmoid, tanh
+from ..ops.inplace import in_place
+from ..ops.precision import in_float32
 from . import init as initial
 from .module import Module, settings
 from .parameter import blank
+
+Approximation = Literal["none", "tanh"]
+
+
+@in_place
+def _take(input: Tensor, result: Tensor) -> Tensor:
+    return result
 
 
 def stored(result: Tensor, input: Tensor, inplace: bool) -> Tensor:
@@ -26,8 +33,7 @@ def stored(result: Tensor, input: Tensor, inplace: bool) -> Tensor:
     if not isinstance(input, Tensor) or input.dtype != result.dtype:
         found = f"{input.dtype} {type(input).__name__}"
         raise DTypeError(f"inplace=True needs a {result.dtype} Tensor to write to, not this {found}; leave it out")
-    write(input, result)
-    return input
+    return _take(input, result)
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -67,17 +73,27 @@ def selu(input: Tensor, inplace: bool = False) -> Tensor:
     return stored(elu(input, 1.6732632423543772) * 1.0507009873554805, input, inplace)
 
 
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """x above the threshold, and `value` elsewhere."""
+    return stored(input.masked_fill(input <= threshold, value), input, inplace)
+
+
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     """x, clamped. Unlike `clamp`, it has no gradient at the two corners."""
     if min_val > max_val:
         raise ValueError(f"hardtanh: min_val {min_val} is above max_val {max_val}")
     inside = (input > min_val) & (input < max_val)
-    return stored(KEEP(input, inside) + KEEP(input.detach().clamp(min_val, max_val), ~inside), input, inplace)
+    return stored(input.where(inside, input.detach().clamp(min_val, max_val)), input, inplace)
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """x, clamped between 0 and 6."""
     return stored(hardtanh(input, 0.0, 6.0), input, inplace)
+
+
+@in_float32
+def _gated(input: Tensor, gate: Callable[[Tensor], Tensor]) -> Tensor:
+    return input * gate(input)
 
 
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
@@ -87,35 +103,35 @@ def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * hardsigmoid(x)`."""
-    return stored(input * hardsigmoid(input), input, inplace)
+    return stored(_gated(input, hardsigmoid), input, inplace)
 
 
-def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+@in_float32
+def gelu(input: Tensor, approximate: Approximation = "none") -> Tensor:
     """x times the chance that a standard normal number is below x. "tanh" approximates that chance."""
-    if approximate == "none":
-        centred = (input * math.sqrt(0.5)).erf()
-    elif approximate == "tanh":
-        centred = ((input + 0.044715 * input**3) * math.sqrt(2 / math.pi)).tanh()
-    else:
+    if approximate == "tanh":
+        return gelu_tanh(input)
+    if approximate != "none":
         raise ValueError(f"gelu: approximate must be 'none' or 'tanh', not {approximate!r}")
-    return input * (0.5 + 0.5 * centred)
+    return input * (0.5 + 0.5 * (input * math.sqrt(0.5)).erf())
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * sigmoid(x)`."""
-    return stored(input * input.sigmoid(), input, inplace)
+    return stored(_gated(input, sigmoid), input, inplace)
 
 
+@in_float32
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, a smooth ReLU. Where `beta * x` passes the threshold, x itself."""
     smooth = logaddexp(input, 0) if beta == 1 else logaddexp(input * beta, 0) / beta
     # From 20 on the two differ by less than 3e-9, and logaddexp cannot overflow.
-    return smooth if threshold >= 20 else input.where(input * beta > threshold, smooth)
+    return smooth if threshold >= 20 and beta == 1 else input.where(input * beta > threshold, smooth)
 
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * tanh(softplus(x))`."""
-    return stored(input * softplus(input).tanh(), input, inplace)
+    return stored(_gated(input, lambda x: softplus(x).tanh()), input, inplace)
 
 
 def logsigmoid(input: Tensor) -> Tensor:
@@ -123,16 +139,19 @@ def logsigmoid(input: Tensor) -> Tensor:
     return -softplus(-input)
 
 
+@in_float32
 def softsign(input: Tensor) -> Tensor:
     """`x / (1 + |x|)`."""
     return input / (1 + input.abs())
 
 
+@in_float32
 def tanhshrink(input: Tensor) -> Tensor:
     """`x - tanh(x)`."""
     return input - input.tanh()
 
 
+@in_float32
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half along `dim`, times the sigmoid of the second half."""
     if input.size(dim) % 2:
@@ -293,6 +312,14 @@ class Hardtanh(_WithInplace, function=hardtanh, options=("min_val", "max_val")):
         self.min_val, self.max_val = min_val, max_val
 
 
+class Threshold(_WithInplace, function=threshold, options=("threshold", "value")):
+    """x above the threshold, and `value` elsewhere."""
+
+    def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.threshold, self.value = threshold, value
+
+
 class Softplus(_Activation, function=softplus, options=("beta", "threshold")):
     """`functional.softplus` as a module."""
 
@@ -304,7 +331,7 @@ class Softplus(_Activation, function=softplus, options=("beta", "threshold")):
 class GELU(_Activation, function=gelu, options=("approximate",)):
     """`functional.gelu` as a module."""
 
-    def __init__(self, approximate: str = "none") -> None:
+    def __init__(self, approximate: Approximation = "none") -> None:
         super().__init__()
         self.approximate = approximate
 

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from ..engine.tensor import Tensor
 from ..ops.arguments import Dims
+from ..ops.precision import in_float32, shrinker
 from ..ops.shape import broadcast_tensors
 from .module import Module
 
 
+@in_float32
 def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
     """Divide by the `p`-norm along `dim`, or by `eps` where that is larger."""
-    if input.dtype.itemsize == 2 and input.dtype.kind == "f":  # eps would round to 0
-        return normalize(input.float(), p, dim, eps).half()
-    return input / input.norm(p, dim, keepdim=True).clamp_min(eps)
+    factor = shrinker(input.numel())  # the norm may not fit the dtype, though the result does
+    smaller = input * factor
+    return smaller / smaller.norm(p, dim, keepdim=True).clamp_min(eps * factor)
 
 
+@in_float32
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`. The inputs broadcast."""
     if x1.shape != x2.shape:
@@ -22,6 +25,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     return (normalize(x1, 2, dim, eps) * normalize(x2, 2, dim, eps)).sum(dim)
 
 
+@in_float32
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
     return (x1 - x2 + eps).norm(p, -1, keepdim)

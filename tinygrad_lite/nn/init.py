@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from ..engine.errors import ShapeError
 from ..engine.state import no_grad
 from ..engine.tensor import Tensor
 from ..ops.create import eye
-from ..ops.random import Generator, rand, randn
+from ..ops.random import Generator, held_between, rand, randn
 
+Fan = Literal["fan_in", "fan_out"]
 _LINEAR = ("linear", "sigmoid", *[f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)])
 _GAINS = dict.fromkeys(_LINEAR, 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4}
 
@@ -64,7 +65,10 @@ def trunc_normal_(
     side = -std if a > mean else std  # the distribution function is accurate in its lower tail, so mirror into that
     low, high = ndtr((a - mean) / side), ndtr((b - mean) / side)
     shares = low + (high - low) * rand(tensor.shape, generator=generator, dtype=float64).numpy()
-    return tensor.copy_(np.clip(mean + side * ndtri(shares), a, b))
+    largest = float(np.finfo(tensor.dtype).max)
+    return tensor.copy_(
+        np.clip(mean + side * ndtri(shares), *held_between(max(a, -largest), min(b, largest), tensor.dtype))
+    )
 
 
 @no_grad()
@@ -91,15 +95,28 @@ def eye_(tensor: Tensor) -> Tensor:
     return tensor.copy_(eye(*tensor.shape))
 
 
+@no_grad()
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """The weight of a convolution that passes on as many of its input channels as it can, unchanged."""
+    if tensor.ndim < 3 or len(tensor) % groups:
+        raise ShapeError(f"dirac_ takes the weight of a convolution with {groups} groups, not shape {tensor.shape}")
+    centre = [size // 2 for size in tensor.shape[2:]]
+    tensor.zero_()[:, :, *centre] = eye(len(tensor) // groups, tensor.shape[1]).repeat(groups, 1)
+    return tensor
+
+
 def _xavier_std(tensor: Tensor, gain: float) -> float:
     return gain * math.sqrt(2 / max(sum(_calculate_fan_in_and_fan_out(tensor)), 1))
 
 
-def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+def _calculate_correct_fan(tensor: Tensor, mode: Fan) -> int:
     if mode not in ("fan_in", "fan_out"):
         raise ValueError(f"mode must be 'fan_in' or 'fan_out', not {mode!r}")
-    fan = _calculate_fan_in_and_fan_out(tensor)[mode == "fan_out"]
-    return calculate_gain(nonlinearity, a) / math.sqrt(max(fan, 1))
+    return _calculate_fan_in_and_fan_out(tensor)[mode == "fan_out"]
+
+
+def _kaiming_std(tensor: Tensor, a: float, mode: Fan, nonlinearity: str) -> float:
+    return calculate_gain(nonlinearity, a) / math.sqrt(max(_calculate_correct_fan(tensor, mode), 1))
 
 
 def _uniform_with_std(tensor: Tensor, std: float, generator: Generator | None) -> Tensor:
@@ -119,7 +136,7 @@ def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | Non
 def kaiming_uniform_(
     tensor: Tensor,
     a: float = 0,
-    mode: str = "fan_in",
+    mode: Fan = "fan_in",
     nonlinearity: str = "leaky_relu",
     generator: Generator | None = None,
 ) -> Tensor:
@@ -130,7 +147,7 @@ def kaiming_uniform_(
 def kaiming_normal_(
     tensor: Tensor,
     a: float = 0,
-    mode: str = "fan_in",
+    mode: Fan = "fan_in",
     nonlinearity: str = "leaky_relu",
     generator: Generator | None = None,
 ) -> Tensor:
@@ -147,7 +164,13 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     return tensor.copy_(gain * (q.T if rows < columns else q).reshape(tensor.shape))
 
 
-def _by_fan_in(fan_in: int, *tensors: Any) -> None:
+# The spellings of older PyTorch code.
+uniform, normal, constant, orthogonal = uniform_, normal_, constant_, orthogonal_
+xavier_uniform, xavier_normal = xavier_uniform_, xavier_normal_
+kaiming_uniform, kaiming_normal = kaiming_uniform_, kaiming_normal_
+
+
+def _by_fan_in(fan_in: int, *tensors: Tensor | None) -> None:
     """The default of linear, convolutional and recurrent layers: uniform within ±1/√fan_in."""
     bound = 1 / math.sqrt(fan_in) if fan_in else 0.0
     for tensor in tensors:

@@ -9,10 +9,11 @@ from ..engine.dtypes import DType
 from ..engine.tensor import Tensor
 from ..ops.arguments import Device
 from ..ops.create import as_tensor
+from ..ops.einsum import einsum
 from ..ops.products import linear
 from . import init
 from .module import Module, settings
-from .parameter import blank
+from .parameter import Parameter, blank
 
 
 class Linear(Module):
@@ -24,7 +25,7 @@ class Linear(Module):
         super().__init__()
         self.in_features, self.out_features = in_features, out_features
         self.weight = blank(out_features, in_features, device=device, dtype=dtype)
-        self.bias = blank(out_features, dtype=dtype) if bias else None
+        self.bias: Parameter | Any = blank(out_features, dtype=dtype) if bias else None  # Any: no need to rule out None
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -36,6 +37,41 @@ class Linear(Module):
 
     def extra_repr(self) -> str:
         return f"{settings(self, 'in_features', 'out_features')}, bias={self.bias is not None}"
+
+
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input1 @ weight[k] @ input2 + bias[k]` for each output k."""
+    product = einsum("...i,kij,...j->...k", input1, weight, input2)
+    return product if bias is None else product + bias
+
+
+class Bilinear(Module):
+    """`functional.bilinear` with a learned weight and bias."""
+
+    def __init__(
+        self,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Device = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        self.in1_features, self.in2_features, self.out_features = in1_features, in2_features, out_features
+        self.weight = blank(out_features, in1_features, in2_features, device=device, dtype=dtype)
+        self.bias: Parameter | Any = blank(out_features, dtype=dtype) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw new starting values."""
+        init._by_fan_in(self.in1_features, self.weight, self.bias)
+
+    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        return bilinear(input1, input2, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return f"{settings(self, 'in1_features', 'in2_features', 'out_features')}, bias={self.bias is not None}"
 
 
 class Identity(Module):

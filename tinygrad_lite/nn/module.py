@@ -5,14 +5,14 @@ from __future__ import annotations
 import builtins
 import functools
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from contextlib import AbstractContextManager
-from types import MappingProxyType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar
 from weakref import ref
 
 from ..engine.dtypes import float16, float32, float64
 from ..engine.errors import DTypeError
+from ..engine.pieces import handover
 from ..engine.state import Scope, local, no_grad
 from ..engine.tensor import RemovableHandle, Tensor
 from ..ops.convert import snapshot
@@ -28,6 +28,16 @@ SNAPSHOT = (
     "state_dict() holds read-only snapshots, so a write here would not reach the module. Put a new tensor "
     "in the dict and call load_state_dict, or write to the parameter itself inside no_grad()"
 )
+
+
+P = ParamSpec("P")
+R_co = TypeVar("R_co", covariant=True)
+
+
+class _HasForward(Protocol[P, R_co]):
+    """It tells type checkers that calling a module takes and gives what its `forward` does."""
+
+    def forward(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
 
 
 def _scoped(forward: Callable[..., Any]) -> Callable[..., Any]:
@@ -67,14 +77,25 @@ class Module(Holder):
         """What calling the module computes."""
         raise NotImplementedError(f"{type(self).__name__} has no forward method; check its spelling and indentation")
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        state = local.state
-        outer = state.scope
-        state.scope = _new_tuple(Scope, (ref(self), outer))
-        try:
-            return self.forward(*args, **kwargs) if self._hooks is None else self._hooks.run(self, args, kwargs)
-        finally:
-            state.scope = outer
+    if TYPE_CHECKING:
+
+        def __call__(self: _HasForward[P, R_co], /, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+
+        def __getattr__(self, name: str) -> Tensor:
+            """What no assignment shows was most likely made by `register_buffer`."""
+    else:
+
+        def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+            state = local.state
+            outer = state.scope
+            state.scope = _new_tuple(Scope, (ref(self), outer))
+            try:
+                if self._hooks is not None:
+                    return self._hooks.run(self, args, kwargs)
+                run = handover.run  # the compiler's, if it is in use
+                return self.forward(*args, **kwargs) if run is None else run(self.forward, args, kwargs)
+            finally:
+                state.scope = outer
 
     # Adding members
 
@@ -159,13 +180,10 @@ class Module(Holder):
         """This module and all those below it."""
         return (module for _, module in self.named_modules())
 
-    def _own(self, *roles: Role) -> Mapping[str, Any]:
-        return MappingProxyType(dict(named(own_members(self), roles, once=False)))
-
-    # Private in PyTorch, but many scripts read them.
-    _modules = property(lambda self: self._own(Role.MODULE))
-    _parameters = property(lambda self: self._own(Role.PARAMETER))
-    _buffers = property(lambda self: self._own(*BUFFERS))
+    # Private in PyTorch, but many scripts use them.
+    _modules = property(lambda self: _Own(self, self.add_module, Role.MODULE))
+    _parameters = property(lambda self: _Own(self, self.register_parameter, Role.PARAMETER))
+    _buffers = property(lambda self: _Own(self, self.register_buffer, *BUFFERS))
 
     def _member(self, name: str, what: str, *roles: Role) -> Member:
         for member in all_members(self):
@@ -264,15 +282,20 @@ class Module(Holder):
         """An error: there is only the CPU."""
         return self.to("cuda")
 
+    def compile(self, *args: Any, **options: Any) -> None:
+        """A hint, which changes nothing. `tl.compile(module)` returns a compiled module."""
+
     # Saving and loading
 
-    def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
+    def state_dict(
+        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
         """Read-only snapshots of the parameters and persistent buffers. Further training leaves them alone."""
+        state = OrderedDict() if destination is None else destination
         taken: dict[int, Tensor] = {}  # tied tensors share one snapshot
-        return OrderedDict(
-            (prefix + name, tensor if keep_vars else taken.setdefault(id(tensor), snapshot(tensor, SNAPSHOT)))
-            for name, tensor in named(all_members(self), SAVED, once=False)
-        )
+        for name, tensor in named(all_members(self), SAVED, once=False):
+            state[prefix + name] = tensor if keep_vars else taken.setdefault(id(tensor), snapshot(tensor, SNAPSHOT))
+        return state
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -323,6 +346,37 @@ class Module(Holder):
             return f"{self.__class__.__name__}({''.join(settings)})"
         body = "\n".join(settings + children).replace("\n", "\n  ")
         return f"{self.__class__.__name__}(\n  {body}\n)"
+
+
+class _Own(MutableMapping[str, Any]):
+    """A module's direct members of some roles, as a dict whose changes reach the module."""
+
+    def __init__(self, module: Module, add: Callable[[str, Any], None], *roles: Role) -> None:
+        self.module, self.add, self.roles = module, add, roles
+        self.find()
+
+    def find(self) -> None:
+        self.members = {member.name: member for member in own_members(self.module) if member.role in self.roles}
+
+    def __getitem__(self, name: str) -> Any:
+        return self.members[name].value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name in self.members:
+            self.members[name].put(value)
+        else:
+            self.add(name, value)
+        self.find()
+
+    def __delitem__(self, name: str) -> None:
+        delattr(self.module, self.members[name].name)
+        self.find()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.members)
+
+    def __len__(self) -> int:
+        return len(self.members)
 
 
 def settings(module: Module, *names: str) -> str:

@@ -6,8 +6,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ..engine.dispatch import import_data
 from ..engine.state import no_grad
 from ..engine.tensor import Tensor
@@ -68,7 +66,7 @@ def load(module: Holder, state: Mapping[str, Any], strict: bool, assign: bool) -
         if member.name not in state:
             continue
         value = state[member.name]
-        value = import_data(value) if isinstance(value, np.ndarray | np.generic) else value
+        value = import_data(value) if hasattr(value, "__array__") and not isinstance(value, Tensor) else value
         if problem := _misfit(member, value):
             problems.append(problem)
             continue

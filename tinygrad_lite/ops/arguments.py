@@ -6,15 +6,18 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeAlias, TypedDict, TypeVar, Unpack, cast, overload
 
 from ..engine.dispatch import as_int
+from ..engine.dtypes import DType
 from ..engine.errors import DTypeError, OutOfRangeError, ShapeError
 from ..engine.op import Shape
 from ..engine.tensor import Tensor
 
 P = ParamSpec("P")
+Q = ParamSpec("Q")
 R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
 Dims: TypeAlias = int | Sequence[int] | None
 Size: TypeAlias = int | Sequence[int]
 
@@ -57,7 +60,45 @@ def need_integer(name: str, index: Tensor) -> None:
         raise DTypeError(f"{name} needs integer indices, not {index.dtype}; use .long()")
 
 
-def numpy_names(function: Callable[P, R]) -> Callable[P, R]:
+class TakesNumpyNames(Protocol[P, R_co]):
+    """For type checkers: a function that is called as its signature says, or with `axis=` or `keepdims=`."""
+
+    __name__: str
+
+    @overload
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+    @overload
+    def __call__(self, *args: Any, axis: Dims, keepdims: bool = ..., **kwargs: Unpack[BesideAxis]) -> R_co: ...
+    @overload
+    def __call__(self, *args: Any, keepdims: bool, dim: Dims = ...) -> R_co: ...
+
+    # As a method, it gets the tensor as its first argument.
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+    @overload
+    def __get__(
+        self: TakesNumpyNames[Concatenate[Any, Q], R], instance: object, owner: type
+    ) -> TakesNumpyNames[Q, R]: ...
+
+
+class BesideAxis(TypedDict, total=False):
+    """The other keywords of the functions that take an `axis`."""
+
+    keepdim: bool
+    dtype: DType | None
+    unbiased: bool
+    correction: float | None
+    p: float | str | None
+    ord: float | str | None
+    k: int
+    largest: bool
+    sorted: bool
+    descending: bool
+    stable: bool
+    index: Tensor
+
+
+def numpy_names(function: Callable[P, R]) -> TakesNumpyNames[P, R]:
     """Also accept `axis=` and `keepdims=`, as PyTorch does, and explain a first argument that is no tensor."""
 
     @functools.wraps(function)
@@ -74,21 +115,25 @@ def numpy_names(function: Callable[P, R]) -> Callable[P, R]:
                 raise DTypeError(f"{function.__name__} takes a tensor, not {got}; convert with tensor(...)") from None
             raise
 
-    return renamed
+    return cast(TakesNumpyNames[P, R], renamed)
 
 
 @dataclass(frozen=True, init=False)
 class device:
-    """Where a tensor lives. There is only the CPU."""
+    """Where a tensor lives. Any device can be named, but only the CPU can be used."""
 
     type: str = "cpu"
     index: int | None = None
 
     def __init__(self, type: str | device = "cpu", index: int | None = None) -> None:
-        check_device(type)
+        name, _, number = str(type).partition(":")
+        if not name.isalpha() or not (number or "0").isdigit():
+            raise RuntimeError(f"{type!r} does not name a device, as 'cpu' does")
+        object.__setattr__(self, "type", name)
+        object.__setattr__(self, "index", None if name == "cpu" else int(number) if number else index)
 
     def __str__(self) -> str:
-        return "cpu"
+        return self.type if self.index is None else f"{self.type}:{self.index}"
 
 
 Device: TypeAlias = str | device | None
@@ -96,4 +141,4 @@ Device: TypeAlias = str | device | None
 
 def check_device(where: Device) -> None:
     if where is not None and str(where) not in ("cpu", "cpu:0"):
-        raise RuntimeError(f"tinygrad_lite runs on the CPU only, not on {where!r}; use device='cpu'")
+        raise RuntimeError(f"tinygrad_lite runs on the CPU only, not on {str(where)!r}; use device='cpu'")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, overload
 
 from ..engine.dtypes import DType, float32
 from ..engine.errors import OutOfRangeError, ShapeError
@@ -14,6 +14,7 @@ from .arguments import Dims, axis_of, dims_of, need_integer, numpy_names
 from .create import ones_like, zeros
 from .elementwise import isnan, masked_fill
 from .index import gather, index_add, nonzero, pad, positions, scatter
+from .precision import in_float32, shrinker
 from .products import matmul, mm
 from .reduce import ValuesAndIndices, std, var, vector_norm
 from .scan import argsort
@@ -49,7 +50,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
 
 def argwhere(input: Tensor) -> Tensor:
     """The position of each non-zero element, one to a row."""
-    return nonzero(input)  # type: ignore[no-any-return]
+    return nonzero(input)
 
 
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
@@ -70,9 +71,12 @@ def var_mean(
     return var(input, dim, unbiased, keepdim, correction=correction), centre
 
 
-def std_mean(input: Tensor, *args: Any, **options: Any) -> tuple[Tensor, Tensor]:
+def std_mean(
+    input: Tensor, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, *, correction: float | None = None
+) -> tuple[Tensor, Tensor]:
     """`std` and `mean`."""
-    return std(input, *args, **options), var_mean(input, *args, **options)[1]
+    centre = input.mean(None if isinstance(dim, bool) else dim, keepdim)
+    return std(input, dim, unbiased, keepdim, correction=correction), centre
 
 
 @numpy_names
@@ -82,11 +86,19 @@ def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 
 
 @numpy_names
+@in_float32
 def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The average of the elements that are not NaN."""
-    return nansum(input, dim, keepdim) / (~isnan(input)).sum(dim, keepdim)
+    total, count, factor = nansum(input, dim, keepdim), (~isnan(input)).sum(dim, keepdim), shrinker(input.numel())
+    return (total / count).where(total.isfinite(), nansum(input * factor, dim, keepdim) / count / factor)
 
 
+@overload
+def median(input: Tensor) -> Tensor: ...
+@overload
+def median(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+@overload
+def median(input: Tensor, *, axis: int, keepdim: bool = False, keepdims: bool = False) -> ValuesAndIndices: ...
 @numpy_names
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The middle element, the lower of two; or `(values, indices)` along `dim`. NaN if any element is."""
@@ -101,6 +113,7 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     return ValuesAndIndices(*[x if keepdim else x.squeeze(dim) for x in (gather(input, dim, indices), indices)])
 
 
+@in_float32
 def diff(
     input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
 ) -> Tensor:
@@ -157,6 +170,7 @@ def norm(
     return vector_norm(input, 2 if p is None or isinstance(p, str) else p, dim, keepdim, dtype=dtype)
 
 
+@in_float32
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`beta * input + alpha * (mat1 @ mat2)`."""
     product = mm(mat1, mat2) * alpha
@@ -174,6 +188,7 @@ def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] = 2) -> 
     return matmul(a.reshape(n, k), b.reshape(k, m)).reshape(rows + columns)
 
 
+@in_float32
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | None = None) -> Tensor:
     """The distance from each row of `x1` to each row of `x2`. It always subtracts, whatever `compute_mode` says."""
     dims_of("cdist", (-2, -1), min(x1.ndim, x2.ndim))

@@ -6,12 +6,12 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 from ..engine.dispatch import apply, as_operand, result_dtype
 from ..engine.errors import ShapeError
 from ..engine.primitives import SUM
 from ..engine.tensor import Tensor
+from .precision import in_float32
 from .products import matmul
 from .reduce import accumulator
 from .shape import PERMUTE, diagonal, expand, permute, reshape
@@ -19,14 +19,18 @@ from .shape import PERMUTE, diagonal, expand, permute, reshape
 Term = tuple[Tensor, list[str]]  # an operand of einsum, and a label for each of its dimensions
 
 
-def einsum(equation: str, *operands: Any) -> Tensor:
+def einsum(equation: str, *operands: Tensor | Sequence[Tensor]) -> Tensor:
     """Products and sums in Einstein's notation, such as `einsum("bij,bjk->bik", a, b)`."""
-    tensors = list(operands[0] if len(operands) == 1 and isinstance(operands[0], Sequence) else operands)
+    return _einsum(equation, *(operands[0] if len(operands) == 1 and isinstance(operands[0], Sequence) else operands))
+
+
+@in_float32
+def _einsum(equation: str, *given: Tensor) -> Tensor:
     inputs, arrow, output = equation.replace(" ", "").partition("->")
-    if inputs.count(",") + 1 != len(tensors):
-        raise ShapeError(f"einsum: {equation!r} has {inputs.count(',') + 1} operands, but got {len(tensors)}")
-    dtype = result_dtype("einsum", tensors)
-    tensors = [as_operand(tensor, dtype) for tensor in tensors]
+    if inputs.count(",") + 1 != len(given):
+        raise ShapeError(f"einsum: {equation!r} has {inputs.count(',') + 1} operands, but got {len(given)}")
+    dtype = result_dtype("einsum", given)
+    tensors = [as_operand(tensor, dtype) for tensor in given]
     labels = [_labels(text, tensor.ndim) for text, tensor in zip(inputs.split(","), tensors, strict=True)]
     counts = Counter(label for each in labels for label in each)
     dots = sum(not label.isalpha() for label in counts)

@@ -5,9 +5,10 @@ Operands broadcast. A rule returns a gradient in the result's shape, and the eng
 
 from __future__ import annotations
 
+import builtins
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from ..engine.graph import Array
 from ..engine.op import Kind, Op, Rule, Value
 from ..engine.primitives import ADD, KEEP, zeros
 from ..engine.tensor import Tensor
+from .checks import REQUIRE
+from .precision import in_float32, seen_finite
 
 
 def elementwise(name: str, forward: Callable[..., Any], *rules: Rule | None, **details: Any) -> Op:
@@ -157,28 +160,56 @@ REMAINDER = elementwise(
     formula="{0} % {1}",
     widens=True,
 )
-FMOD = elementwise("fmod", _dividing(np.fmod), lambda g, out, a, b: g, lambda g, out, a, b: -g * ROUND((a - out) / b))
+FMOD = elementwise(
+    "fmod", _dividing(np.fmod), lambda g, out, a, b: g, lambda g, out, a, b: -g * ROUND((a - out) / b), widens=True
+)
+
+
+def _lerp(a: Value, b: Value, weight: Value) -> Value:
+    gap = b - a
+    near = a + gap * weight  # exact where a equals b, but the gap can overflow
+    return near if seen_finite(gap) else WHERE(ISFINITE(gap), near, a * (1 - weight) + b * weight)
+
+
+LERP = elementwise(
+    "lerp",
+    _lerp,
+    lambda g, out, a, b, weight: g * (1 - weight),
+    lambda g, out, a, b, weight: g * weight,
+    lambda g, out, a, b, weight: g * (b - a),
+    floating=True,
+    composed=True,
+)
 
 plus, minus, mul, true_divide = binary(ADD), binary(SUB), binary(MUL), binary(DIV)
 eq, ne, lt, le, gt, ge = binary(EQ), binary(NE), binary(LT), binary(LE), binary(GT), binary(GE)
 bitwise_and, bitwise_or, bitwise_xor = binary(AND), binary(OR), binary(XOR)
-maximum, minimum = binary(MAXIMUM), binary(MINIMUM)
+_larger, _smaller = binary(MAXIMUM), binary(MINIMUM)
 floor_divide, remainder, fmod = binary(FLOOR_DIVIDE), binary(REMAINDER), binary(FMOD)
 neg, abs, sign, relu, isfinite = unary(NEG), unary(ABS), unary(SIGN), unary(RELU), unary(ISFINITE)
 floor, ceil, trunc = unary(FLOOR), unary(CEIL), unary(TRUNC)
 
 
-def add(input: TensorLike, other: TensorLike, *, alpha: float | None = None) -> Tensor:
-    """`input + alpha * other`."""
-    return plus(input, other if alpha is None else other * alpha)
+@in_float32
+def _with_scaled(combine: Callable[..., Tensor], input: TensorLike, alpha: Any, other: TensorLike) -> Tensor:
+    return combine(input, other * alpha)
 
 
-def sub(input: TensorLike, other: TensorLike, *, alpha: float | None = None) -> Tensor:
+def add(input: TensorLike, other: TensorLike, *old: Tensor, alpha: float | None = None) -> Tensor:
+    """`input + alpha * other`. Older PyTorch code writes `add(input, alpha, other)`."""
+    if old:
+        return _with_scaled(plus, input, other, *old)
+    return plus(input, other) if alpha is None else _with_scaled(plus, input, alpha, other)
+
+
+def sub(input: TensorLike, other: TensorLike, *old: Tensor, alpha: float | None = None) -> Tensor:
     """`input - alpha * other`."""
-    return minus(input, other if alpha is None else other * alpha)
+    if old:
+        return _with_scaled(minus, input, other, *old)
+    return minus(input, other) if alpha is None else _with_scaled(minus, input, alpha, other)
 
 
-def div(input: TensorLike, other: TensorLike, *, rounding_mode: str | None = None) -> Tensor:
+def div(input: TensorLike, other: TensorLike, *, rounding_mode: Literal["floor", "trunc"] | None = None) -> Tensor:
     """`input / other`, or that rounded down ("floor") or toward zero ("trunc")."""
     if rounding_mode is None:
         return true_divide(input, other)
@@ -191,19 +222,29 @@ def div(input: TensorLike, other: TensorLike, *, rounding_mode: str | None = Non
     return floor_divide(minus(input, fmod(input, other)), other)
 
 
-def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float | None = None) -> Tensor:
-    """`input + value * tensor1 * tensor2`."""
-    return add(input, mul(tensor1, tensor2), alpha=value)
+@in_float32
+def addcmul(input: Tensor, tensor1: TensorLike, tensor2: Tensor, *old: Tensor, value: float | None = None) -> Tensor:
+    """`input + value * tensor1 * tensor2`. Older PyTorch code writes `addcmul(input, value, tensor1, tensor2)`."""
+    return plus(input, mul(*_scaled_pair(value, tensor1, tensor2, *old)))
 
 
-def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float | None = None) -> Tensor:
+@in_float32
+def addcdiv(input: Tensor, tensor1: TensorLike, tensor2: Tensor, *old: Tensor, value: float | None = None) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
-    return add(input, true_divide(tensor1, tensor2), alpha=value)
+    return plus(input, true_divide(*_scaled_pair(value, tensor1, tensor2, *old)))
+
+
+def _scaled_pair(value: float | None, *given: TensorLike) -> tuple[TensorLike, TensorLike]:
+    """The last two operands, with the value already in the first, since a small one may keep their product in range."""
+    if len(given) == 2 and value is None:
+        return given
+    factor, first, second = given if value is None else (value, *given)
+    return mul(first, factor), second
 
 
 def lerp(input: Tensor, end: Tensor, weight: TensorLike) -> Tensor:
     """The point `weight` of the way from `input` to `end`."""
-    return plus(input, mul(minus(end, input), weight))
+    return promote_and_apply(LERP, (input, end, weight))
 
 
 def square(input: Tensor) -> Tensor:
@@ -216,12 +257,16 @@ def reciprocal(input: Tensor) -> Tensor:
     return true_divide(1, input)
 
 
+@in_float32
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """The nearest value with that many decimals. Halves go to the even neighbour."""
     if decimals == 0:
         return apply(ROUND, input)
     scale = 10.0 ** max(decimals, -decimals)
-    return round(input * scale) / scale if decimals > 0 else round(input / scale) * scale
+    if decimals < 0:
+        return round(input / scale) * scale
+    scaled = input * scale  # if that overflows, the number has no such decimals to round
+    return where(isfinite(scaled), round(scaled) / scale, input.detach())
 
 
 def frac(input: Tensor) -> Tensor:
@@ -239,12 +284,43 @@ def clamp(input: Tensor, min: TensorLike | None = None, max: TensorLike | None =
 
 def clamp_min(input: Tensor, min: TensorLike) -> Tensor:
     """`input`, raised to at least `min`."""
-    return promote_and_apply(CLAMP_MIN, (input, min))
+    return promote_and_apply(CLAMP_MIN, (input, _limit(min, input, is_upper=False)))
 
 
 def clamp_max(input: Tensor, max: TensorLike) -> Tensor:
     """`input`, lowered to at most `max`."""
-    return promote_and_apply(CLAMP_MAX, (input, max))
+    return promote_and_apply(CLAMP_MAX, (input, _limit(max, input, is_upper=True)))
+
+
+def maximum(input: TensorLike, other: TensorLike) -> Tensor:
+    """The larger of the two, element by element."""
+    return _larger(_limit(input, other, is_upper=False), _limit(other, input, is_upper=False))
+
+
+def minimum(input: TensorLike, other: TensorLike) -> Tensor:
+    """The smaller of the two, element by element."""
+    return _smaller(_limit(input, other, is_upper=True), _limit(other, input, is_upper=True))
+
+
+def _limit(limit: TensorLike, input: TensorLike, is_upper: bool) -> TensorLike:
+    """A single integer takes the dtype of the tensor that it limits, and must not wrap around on the way.
+
+    For uint8, "at most 300" is "at most 255". "At least 300" has no answer.
+    """
+    if not isinstance(input, Tensor) or input.dtype.kind not in "iu":
+        return limit
+    dtype = result_dtype("clamp", (input, limit))
+    if dtype.kind == "f":
+        return limit
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    if isinstance(limit, int | np.integer):
+        return builtins.min(int(limit), high) if is_upper else builtins.max(int(limit), low)
+    if not isinstance(limit, Tensor) or np.can_cast(limit.dtype, dtype):
+        return limit
+    wide = limit.long()
+    wide = _smaller(wide, high) if is_upper else _larger(wide, low)
+    message = f"the limit {{}} does not fit in {dtype}; convert the tensor to a wider dtype"
+    return as_operand(apply(REQUIRE, wide, (wide >= low) & (wide <= high), message=message, error=DTypeError), dtype)
 
 
 def _condition(name: str, condition: TensorLike) -> Tensor:
@@ -254,6 +330,10 @@ def _condition(name: str, condition: TensorLike) -> Tensor:
     return as_operand(condition, boolean)
 
 
+@overload
+def where(condition: TensorLike) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: TensorLike, input: TensorLike, other: TensorLike) -> Tensor: ...
 def where(condition: TensorLike, input: TensorLike | None = None, other: TensorLike | None = None) -> Any:
     """`input` where the condition holds, `other` elsewhere. What is not chosen gets no gradient at all.
 

@@ -1,26 +1,43 @@
-"""Powers, exponentials, trigonometry and the other functions of calculus, element by element."""
+"""Powers, exponentials, trigonometry and the other functions of calculus, element by element.
+
+To add one, write it with `function`, as HYPOT is, and pass it to `public`.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from ..engine.dispatch import TensorLike, apply, as_operand, binary, promote_and_apply, result_dtype, unary
+from ..engine.dtypes import float16
 from ..engine.graph import Array
 from ..engine.op import Op, Rule, Value
 from ..engine.primitives import KEEP, zeros
 from ..engine.tensor import Tensor
-from .elementwise import ABS, ISFINITE, MAXIMUM, elementwise
+from .elementwise import ABS, ISFINITE, MAXIMUM, MINIMUM, WHERE, elementwise
+
+_Public = TypeVar("_Public", bound=Callable[..., Tensor])
+PUBLIC: dict[str, Callable[..., Tensor]] = {}
 
 
-def function(name: str, forward: Callable[..., Any], *rules: Rule, **details: Any) -> Op:
-    """A function of real numbers. Kernels call the scalar function of the same name."""
+def public(function: _Public) -> _Public:
+    """Make it `tinygrad_lite.name(x)`, `x.name()` and, in place, `x.name_()`."""
+    PUBLIC[function.__name__] = function
+    return function
+
+
+def function(name: str, forward: Callable[..., Value], *rules: Rule, **details: Any) -> Op:
+    """A function of real numbers. Its forward uses other ops, which gives it a kernel and a form in ONNX."""
+    return elementwise(name, forward, *rules, floating=True, composed=True, **details)
+
+
+def basic(name: str, forward: Callable[..., Array], *rules: Rule, **details: Any) -> Op:
+    """One that other ops cannot express. Its forward is NumPy's, and kernels call the scalar function of its name."""
     arguments = ", ".join(f"{{{position}}}" for position in range(len(rules)))
-    details.setdefault("scalar", None if details.get("composed") else f"{name}({arguments})")
-    return elementwise(name, forward, *rules, floating=True, **details)
+    return elementwise(name, forward, *rules, floating=True, **{"scalar": f"{name}({arguments})", **details})
 
 
 def _from_scipy(name: str) -> Callable[..., Array]:
@@ -32,57 +49,92 @@ def _from_scipy(name: str) -> Callable[..., Array]:
     return forward
 
 
-EXP = function("exp", np.exp, lambda g, out, x: g * out)
-EXPM1 = function("expm1", np.expm1, lambda g, out, x: g * EXP(x))
-LOG = function("log", np.log, lambda g, out, x: g / x)
-LOG1P = function("log1p", np.log1p, lambda g, out, x: g / (1 + x))
-LOG2 = function("log2", np.log2, lambda g, out, x: g / (x * math.log(2)))
-LOG10 = function("log10", np.log10, lambda g, out, x: g / (x * math.log(10)))
-SQRT = function("sqrt", np.sqrt, lambda g, out, x: g / (2 * out))
+EXP = basic("exp", np.exp, lambda g, out, x: g * out)
+EXPM1 = basic("expm1", np.expm1, lambda g, out, x: g * EXP(x))
+LOG = basic("log", np.log, lambda g, out, x: g / x)
+LOG1P = basic("log1p", np.log1p, lambda g, out, x: g / (1 + x))
+LOG2 = basic("log2", np.log2, lambda g, out, x: g / (x * math.log(2)))
+LOG10 = basic("log10", np.log10, lambda g, out, x: g / (x * math.log(10)))
+SQRT = basic("sqrt", np.sqrt, lambda g, out, x: g / (2 * out))
 
-SIN: Op = function("sin", np.sin, lambda g, out, x: g * COS(x))
-COS: Op = function("cos", np.cos, lambda g, out, x: -g * SIN(x))
-TAN = function("tan", np.tan, lambda g, out, x: g * (1 + out * out))
-ASIN = function("asin", np.arcsin, lambda g, out, x: g / SQRT(1 - x * x))
-ACOS = function("acos", np.arccos, lambda g, out, x: -g / SQRT(1 - x * x))
-ATAN = function("atan", np.arctan, lambda g, out, x: g / (1 + x * x))
-
-
-def _squared_radius(y: Value, x: Value) -> Value:
-    """1 in place of 0 at the origin, which gives the angle a gradient of 0 there."""
-    squares = x * x + y * y
-    return squares + (squares == 0)
+SIN: Op = basic("sin", np.sin, lambda g, out, x: g * COS(x))
+COS: Op = basic("cos", np.cos, lambda g, out, x: -g * SIN(x))
+TAN = basic("tan", np.tan, lambda g, out, x: g * (1 + out * out))
+ASIN = basic("asin", np.arcsin, lambda g, out, x: g / SQRT(1 - x * x))
+ACOS = basic("acos", np.arccos, lambda g, out, x: -g / SQRT(1 - x * x))
+ATAN = basic("atan", np.arctan, lambda g, out, x: g / (1 + x * x))
 
 
-ATAN2 = function(
-    "atan2",
-    np.arctan2,
-    lambda g, out, y, x: g * x / _squared_radius(y, x),
-    lambda g, out, y, x: -g * y / _squared_radius(y, x),
+def _hypot(a: Value, b: Value) -> Value:
+    """√(a² + b²), without the squares, which could overflow."""
+    large, small = MAXIMUM(ABS(a), ABS(b)), MINIMUM(ABS(a), ABS(b))
+    ratio = WHERE(small == large, small.dtype.type(1), small / large)
+    return large * SQRT(1 + ratio * ratio)
+
+
+def _per_radius(x: Value, radius: Value) -> Value:
+    """`x / radius`, but 0 at the origin."""
+    return x / (radius + (radius == 0))
+
+
+HYPOT = function(
+    "hypot", _hypot, lambda g, out, a, b: g * _per_radius(a, out), lambda g, out, a, b: g * _per_radius(b, out)
 )
 
-SINH: Op = function("sinh", np.sinh, lambda g, out, x: g * COSH(x))
-COSH: Op = function("cosh", np.cosh, lambda g, out, x: g * SINH(x))
-TANH = function("tanh", np.tanh, lambda g, out, x: g * (1 - out * out))
-ASINH = function("asinh", np.arcsinh, lambda g, out, x: g / SQRT(x * x + 1))
-ACOSH = function("acosh", np.arccosh, lambda g, out, x: g / SQRT(x * x - 1))
-ATANH = function("atanh", np.arctanh, lambda g, out, x: g / (1 - x * x))
 
-ERF = function("erf", _from_scipy("erf"), lambda g, out, x: g * (2 / math.sqrt(math.pi)) * EXP(-x * x))
+def _per_squared_radius(x: Value, y: Value) -> Value:
+    radius = HYPOT(x, y)
+    return _per_radius(_per_radius(x, radius), radius)
+
+
+ATAN2 = basic(
+    "atan2",
+    np.arctan2,
+    lambda g, out, y, x: g * _per_squared_radius(x, y),
+    lambda g, out, y, x: -g * _per_squared_radius(y, x),
+)
+
+SINH: Op = basic("sinh", np.sinh, lambda g, out, x: g * COSH(x))
+COSH: Op = basic("cosh", np.cosh, lambda g, out, x: g * SINH(x))
+TANH = basic("tanh", np.tanh, lambda g, out, x: g * (1 - out * out))
+ASINH = basic("asinh", np.arcsinh, lambda g, out, x: g / HYPOT(x, x.dtype.type(1)))
+ACOSH = basic("acosh", np.arccosh, lambda g, out, x: g / (SQRT(x - 1) * SQRT(x + 1)))
+ATANH = basic("atanh", np.arctanh, lambda g, out, x: g / (1 - x * x))
+
+ERF = basic("erf", _from_scipy("erf"), lambda g, out, x: g * (2 / math.sqrt(math.pi)) * EXP(-x * x))
+ERFINV = basic(
+    "erfinv", _from_scipy("erfinv"), lambda g, out, x: g * (math.sqrt(math.pi) / 2) * EXP(out * out), scalar=None
+)
 
 
 def _lgamma(x: Array) -> Array:
     return _from_scipy("gammaln")(np.where(np.isinf(x), np.inf, x))  # SciPy would give -inf for -inf
 
 
-LGAMMA = function("lgamma", _lgamma, lambda g, out, x: g * DIGAMMA(x), scalar=None)
-DIGAMMA: Op = function("digamma", _from_scipy("digamma"), lambda g, out, x: g * POLYGAMMA(x, n=1), scalar=None)
-POLYGAMMA: Op = function(
+LGAMMA = basic("lgamma", _lgamma, lambda g, out, x: g * DIGAMMA(x), scalar=None)
+DIGAMMA: Op = basic("digamma", _from_scipy("digamma"), lambda g, out, x: g * POLYGAMMA(x, n=1), scalar=None)
+POLYGAMMA: Op = basic(
     "polygamma", _from_scipy("polygamma"), lambda g, out, x, n: g * POLYGAMMA(x, n=n + 1), scalar=None
 )
 
 # A primitive because of its rule: the chain rule through the forward would give inf / inf for a very negative x.
-SIGMOID = function("sigmoid", lambda x: 1 / (1 + EXP(-x)), lambda g, out, x: g * out * (1 - out), composed=True)
+SIGMOID = function("sigmoid", lambda x: 1 / (1 + EXP(-x)), lambda g, out, x: g * out * (1 - out))
+
+
+SQUASH, CUBIC = math.sqrt(2 / math.pi), 0.044715
+
+
+def _centred_chance(x: Value) -> Value:
+    return TANH((x + CUBIC * (x * x * x)) * SQUASH)
+
+
+def _gelu_rule(g: Value, out: Value, x: Value) -> Value:
+    t = _centred_chance(x)
+    bend = (1 - t * t) * x  # 0 for a large x, before a power of x can overflow
+    return g * (0.5 + 0.5 * t + 0.5 * SQUASH * (bend + bend * x * x * (3 * CUBIC)))
+
+
+GELU_TANH = function("gelu_tanh", lambda x: x * (0.5 + 0.5 * _centred_chance(x)), _gelu_rule)
 
 
 def _gap(a: Value, b: Value) -> Value:
@@ -95,14 +147,13 @@ LOGADDEXP = function(
     lambda a, b: MAXIMUM(a, b) + LOG1P(EXP(-ABS(_gap(a, b)))),
     lambda g, out, a, b: g * SIGMOID(_gap(a, b)),
     lambda g, out, a, b: g * SIGMOID(_gap(b, a)),
-    composed=True,
 )
 
 # 0 ** 0 is 1 along either axis, so both derivatives are 0 there, where the formulas alone give 0 * inf.
 POW: Op = elementwise(
     "pow",
     np.power,
-    lambda g, out, a, b: g * b * POW(a, KEEP(b - 1, (a != 0) | (b != 0))),
+    lambda g, out, a, b: g * (b * POW(a, KEEP(b - 1, (a != 0) | (b != 0)))),
     lambda g, out, a, b: g * out * LOG(a + ((a == 0) & (b >= 0))),
     formula="{0} ** {1}",
     widens=True,
@@ -126,29 +177,41 @@ def _power_rule(g: Value, out: Value, x: Value, exponent: float) -> Value:
     return g * (exponent * POWER(x, exponent=exponent - 1)) if exponent else zeros(g.shape, like=g)
 
 
-POWER: Op = function("power", _power, _power_rule, formula="{0} ** {exponent}", composed=True)
+POWER: Op = function("power", _power, _power_rule, formula="{0} ** {exponent}")
 
-exp, expm1, sqrt = unary(EXP), unary(EXPM1), unary(SQRT)
-log, log1p, log2, log10 = unary(LOG), unary(LOG1P), unary(LOG2), unary(LOG10)
-sin, cos, tan, asin, acos, atan = unary(SIN), unary(COS), unary(TAN), unary(ASIN), unary(ACOS), unary(ATAN)
-sinh, cosh, tanh = unary(SINH), unary(COSH), unary(TANH)
-asinh, acosh, atanh = unary(ASINH), unary(ACOSH), unary(ATANH)
-erf, lgamma, digamma, sigmoid = unary(ERF), unary(LGAMMA), unary(DIGAMMA), unary(SIGMOID)
-atan2, logaddexp = binary(ATAN2), binary(LOGADDEXP)
+exp, expm1, sqrt = public(unary(EXP)), public(unary(EXPM1)), public(unary(SQRT))
+log, log1p, log2, log10 = public(unary(LOG)), public(unary(LOG1P)), public(unary(LOG2)), public(unary(LOG10))
+sin, cos, tan = public(unary(SIN)), public(unary(COS)), public(unary(TAN))
+asin, acos, atan = public(unary(ASIN)), public(unary(ACOS)), public(unary(ATAN))
+sinh, cosh, tanh = public(unary(SINH)), public(unary(COSH)), public(unary(TANH))
+asinh, acosh, atanh = public(unary(ASINH)), public(unary(ACOSH)), public(unary(ATANH))
+erf, erfinv, sigmoid = public(unary(ERF)), public(unary(ERFINV)), public(unary(SIGMOID))
+lgamma, digamma = public(unary(LGAMMA)), public(unary(DIGAMMA))
+atan2, hypot, logaddexp = public(binary(ATAN2)), public(binary(HYPOT)), public(binary(LOGADDEXP))
+gelu_tanh = unary(GELU_TANH)
 
 
+@public
 def pow(input: TensorLike, exponent: TensorLike) -> Tensor:
     """`input ** exponent`."""
     if type(exponent) in (int, float) and isinstance(input, Tensor) and input.dtype.kind == "f":
+        if input.dtype == float16:
+            return promote_and_apply(POWER, (input,), {"exponent": exponent})
         return apply(POWER, input, exponent=exponent)
     return as_operand(promote_and_apply(POW, (input, exponent)), result_dtype("pow", (input, exponent)))
 
 
+@public
 def rsqrt(input: Tensor) -> Tensor:
     """`1 / sqrt(input)`."""
     return promote_and_apply(POWER, (input,), {"exponent": -0.5})
 
 
+@public
 def exp2(input: Tensor) -> Tensor:
     """`2 ** input`."""
     return pow(2.0, input)
+
+
+if not TYPE_CHECKING:  # checkers cannot compute this list, and without one they take every name
+    __all__ = list(PUBLIC)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 
 from ..engine.dispatch import TensorLike, apply, as_int, as_operand, import_data
+from ..engine.dtypes import float16, float32, float64
 from ..engine.errors import DTypeError, OutOfRangeError, ShapeError
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Shape, Value
@@ -16,7 +17,7 @@ from ..engine.primitives import EXPAND, KEEP, RESHAPE, Steps, batch_steps, follo
 from ..engine.tensor import Tensor
 from .arguments import axis_of, need_integer, numpy_names
 from .checks import REQUIRE
-from .shape import PERMUTE, SLICE, cat, clone, flatten, narrow, unbind
+from .shape import ALL, PERMUTE, SLICE, cat, clone, flatten, narrow, unbind
 
 # In the three primitives below, the indices broadcast together and address the leading dimensions of x.
 
@@ -27,12 +28,15 @@ def _batch_indices(size: int, indices: Sequence[Value]) -> list[Value]:
     return [positions(size, rank - 1), *[with_rank(index, rank) for index in indices]]
 
 
-def _batch_update(op: Op, size: int, x: Value, value: Value, *indices: Value, **options: Any) -> Value:
-    rank = x.ndim
-    if "steps" in options:
-        options["steps"], rank = batch_steps(options["steps"], x)
+def _batch_update(op: Op, size: int, x: Value, value: Value, *indices: Value, rank: int = 0, **options: Any) -> Value:
+    """`rank` is that of the part of `x` that the indices address, if that is not all of it."""
     batched = _batch_indices(size, indices)
-    return op(x, with_rank(value, rank - len(batched) + batched[0].ndim), *batched, **options)
+    return op(x, with_rank(value, (rank or x.ndim) - len(batched) + batched[0].ndim), *batched, **options)
+
+
+def _batch_put(op: Op, size: int, x: Value, *inputs: Value, steps: Steps) -> Value:
+    steps, rank = batch_steps(steps, x)
+    return _batch_update(op, size, x, *inputs, rank=rank, steps=steps)
 
 
 def _flat_positions(indices: Sequence[Array], shape: Shape) -> Array:
@@ -48,13 +52,30 @@ def _flat_positions(indices: Sequence[Array], shape: Shape) -> Array:
     return flat
 
 
+LONG = 4096  # terms; in a longer float32 sum the rounding errors show
+
+
 def _add_at(x: Array, value: Array, *indices: Array) -> None:
-    # np.add.at is quick only on flat arrays.
     flat, rest = _flat_positions(indices, x.shape), x.shape[len(indices) :]
     value, width = np.broadcast_to(value, (*flat.shape, *rest)), math.prod(rest)
-    if width != 1:
-        flat = flat[..., None] * width + np.arange(width)
-    np.add.at(x.reshape(-1), flat.reshape(-1), value.reshape(-1))
+    if not x.size:
+        return
+    rows, flat = x.reshape(-1, width), flat.reshape(-1)
+    if x.dtype == float16 or (x.dtype == float32 and flat.size > LONG):
+        # One term after another, float16 stalls at 2,048 and float32 drifts. So the terms meet in float64 first.
+        touched, flat = np.unique(flat, return_inverse=True) if len(rows) > flat.size else (ALL, flat)
+        totals = rows[touched].astype(float64)
+        _add_rows(totals, value.astype(float64), flat)
+        rows[touched] = totals
+    else:
+        _add_rows(rows, value, flat)
+
+
+def _add_rows(rows: Array, value: Array, chosen: Array) -> None:
+    # np.add.at is quick only on flat arrays.
+    width = rows.shape[1]
+    flat = chosen if width == 1 else (chosen[:, None] * width + np.arange(width)).reshape(-1)
+    np.add.at(rows.reshape(-1), flat, value.reshape(-1))
 
 
 ADD_AT: Op = Op(
@@ -129,7 +150,7 @@ PUT: Op = Op(
     promotes=(0, 2),
     selects=True,
     update=_put,
-    batch=_batch_update,
+    batch=_batch_put,
 )
 
 NONZERO = Op("nonzero", np.argwhere, dynamic_shape=True)
@@ -271,6 +292,10 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
     return _shaped(apply(ADD_AT, _at_least_1d(input), scaled(source, alpha), *indices), input.shape)
 
 
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[False] = False) -> Tensor: ...
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ...
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The positions of the non-zero elements: one row each, or with `as_tuple` one vector per dimension."""
     return unbind(apply(NONZERO, _at_least_1d(input)), 1) if as_tuple else apply(NONZERO, input)

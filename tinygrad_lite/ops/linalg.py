@@ -16,6 +16,7 @@ from ..engine.op import Op, Value
 from ..engine.primitives import RESHAPE, SUM
 from ..engine.tensor import Tensor
 from .arguments import Dims, dims_of, need_float, numpy_names
+from .precision import in_float32
 from .reduce import converted, vector_norm
 
 SINGULAR = "the matrix is singular; adding a small multiple of eye(n) makes it invertible"
@@ -102,6 +103,7 @@ def _square(name: str, a: Tensor) -> Tensor:
     return a
 
 
+@in_float32
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """X such that `A @ X = B`, or `X @ A = B` if not `left`. B holds vectors or matrices."""
     _square("solve", A)
@@ -113,11 +115,13 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     return promote_and_apply(SOLVE, (A, B)) if left else promote_and_apply(SOLVE, (A.mT, B.mT)).mT
 
 
+@in_float32
 def inv(A: Tensor) -> Tensor:
     """The inverse."""
     return apply(INV, _square("inv", A))
 
 
+@in_float32
 def det(A: Tensor) -> Tensor:
     """The determinant."""
     return apply(DET, _square("det", A))
@@ -128,22 +132,26 @@ class SignAndLog(NamedTuple):
     logabsdet: Tensor
 
 
+@in_float32
 def slogdet(A: Tensor) -> SignAndLog:
     """The determinant's sign and the log of its size, which does not overflow."""
     return SignAndLog(apply(DET_SIGN, _square("slogdet", A)), apply(LOGABSDET, A))
 
 
+@in_float32
 def logdet(A: Tensor) -> Tensor:
     """The log of the determinant: NaN if that is negative."""
     sign, logabsdet = slogdet(A)
     return logabsdet + sign.log()
 
 
+@in_float32
 def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     """The lower triangular L with `L @ L.mT = A`, or its transpose, for a symmetric positive definite A."""
     return apply(CHOLESKY, _square("cholesky", A).mT).mT if upper else apply(CHOLESKY, _square("cholesky", A))
 
 
+@in_float32
 def matrix_norm(
     A: Tensor,
     ord: float | str = "fro",

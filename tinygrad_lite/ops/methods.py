@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
@@ -39,7 +39,7 @@ def _swapped(function: Binary) -> Callable[[Any, TensorLike], Tensor]:
     return lambda self, other: function(other, self)
 
 
-def _comparison(function: Binary) -> Callable[[Any, object], Any]:
+def _comparison(function: Binary) -> Callable[[Any, object], Tensor]:
     """`x == None` is False, as for any object."""
     known = (Tensor, int, float, np.ndarray, np.generic, list)
     return lambda self, other: function(self, other) if isinstance(other, known) else NotImplemented
@@ -64,7 +64,9 @@ class Methods(Operand):
     __or__, __ror__, __ior__ = ew.bitwise_or, _swapped(ew.bitwise_or), in_place(ew.bitwise_or)
     __xor__, __rxor__, __ixor__ = ew.bitwise_xor, _swapped(ew.bitwise_xor), in_place(ew.bitwise_xor)
     __neg__, __abs__, __invert__ = ew.neg, ew.abs, ew.bitwise_not
-    __eq__, __ne__, __hash__ = _comparison(ew.eq), _comparison(ew.ne), object.__hash__
+    __eq__: ClassVar[Callable[[Any, object], Tensor]] = _comparison(ew.eq)  # type: ignore[assignment]
+    __ne__: ClassVar[Callable[[Any, object], Tensor]] = _comparison(ew.ne)  # type: ignore[assignment]
+    __hash__ = object.__hash__
     __lt__, __le__, __gt__, __ge__ = ew.lt, ew.le, ew.gt, ew.ge
     __getitem__, __setitem__ = subscript.getitem, subscript.setitem
     __len__, __iter__, __bool__, __index__ = convert.length, convert.iterate, convert.truth, convert.index
@@ -88,7 +90,7 @@ class Methods(Operand):
     log10, sqrt, rsqrt, sin, cos, tan, asin = fn.log10, fn.sqrt, fn.rsqrt, fn.sin, fn.cos, fn.tan, fn.asin
     acos, atan, atan2, sinh, cosh, tanh = fn.acos, fn.atan, fn.atan2, fn.sinh, fn.cosh, fn.tanh
     asinh, acosh, atanh, erf, lgamma, digamma = fn.asinh, fn.acosh, fn.atanh, fn.erf, fn.lgamma, fn.digamma
-    sigmoid, logaddexp = fn.sigmoid, fn.logaddexp
+    sigmoid, logaddexp, hypot, erfinv = fn.sigmoid, fn.logaddexp, fn.hypot, fn.erfinv
 
     sum, mean, var, std, amax = reduce.sum, reduce.mean, reduce.var, reduce.std, reduce.amax
     amin, argmax, argmin, max, min = reduce.amin, reduce.argmax, reduce.argmin, reduce.max, reduce.min
@@ -141,7 +143,7 @@ class Methods(Operand):
     sigmoid_, tanh_, tril_, triu_ = in_place(sigmoid), in_place(tanh), in_place(tril), in_place(triu)
     sign_, trunc_, square_, rsqrt_ = in_place(sign), in_place(trunc), in_place(square), in_place(rsqrt)
     sin_, cos_, log1p_, expm1_ = in_place(sin), in_place(cos), in_place(log1p), in_place(expm1)
-    fmod_, floor_divide_ = in_place(fmod), in_place(floor_divide)
+    fmod_, floor_divide_, erf_, erfinv_ = in_place(fmod), in_place(floor_divide), in_place(erf), in_place(erfinv)
     squeeze_, unsqueeze_ = inplace.reshaping(squeeze), inplace.reshaping(unsqueeze)
     transpose_, t_ = inplace.reshaping(transpose), inplace.reshaping(t)
 
@@ -149,7 +151,8 @@ class Methods(Operand):
     multiply, divide, subtract, swapaxes, is_contiguous = mul, div, sub, transpose, shape.is_contiguous
     negative, absolute, arcsin, arccos, arctan, arctan2 = neg, abs, asin, acos, atan, atan2
     det, slogdet, logdet, inverse = linalg.det, linalg.slogdet, linalg.logdet, linalg.inv
-    device, is_cuda = arguments.device(), False
+    device, is_cpu = arguments.device(), True
+    is_cuda = is_mps = is_xpu = is_meta = is_sparse = False
 
     def _apply(self, op: Op, operands: Sequence[Any], options: Options) -> Tensor:
         # In a rule, a NumPy scalar is a constant that already has the right dtype.
@@ -199,15 +202,28 @@ class Methods(Operand):
         """The bytes that one element takes."""
         return builtins.int(self.dtype.itemsize)
 
+    @property
+    def nbytes(self: Any) -> builtins.int:
+        """The bytes that the elements take."""
+        return builtins.int(self.numel() * self.element_size())
+
     def where(self: Any, condition: Tensor, other: TensorLike) -> Tensor:
         """This tensor where the condition holds, and `other` elsewhere."""
-        return ew.where(condition, self, other)  # type: ignore[no-any-return]
+        return ew.where(condition, self, other)
 
     def cpu(self: Any) -> Tensor:
         """The tensor itself."""
         return convert.to(self, "cpu")
 
-    def cuda(self: Any) -> Tensor:
+    def pin_memory(self: Any) -> Tensor:
+        """The tensor itself: there is no device to pin it for."""
+        return convert.to(self, "cpu")
+
+    def to_sparse(self) -> NoReturn:
+        """An error: every tensor is dense."""
+        raise NotImplementedError("tinygrad_lite has no sparse tensors; keep this one dense")
+
+    def cuda(self: Any, device: object = None, non_blocking: builtins.bool = False) -> Tensor:
         """An error: there is only the CPU."""
         return convert.to(self, "cuda")
 
@@ -217,6 +233,11 @@ class Methods(Operand):
     byte, int, long, bool = map(convert.converter, (dtypes.uint8, dtypes.int32, dtypes.int64, dtypes.boolean))
 
 
+# The list above tells type checkers of the functions of calculus. A new one works without it.
+for _name, _function in fn.PUBLIC.items():
+    setattr(Tensor, _name, _function)
+    setattr(Tensor, f"{_name}_", in_place(_function))
+
 for _name, _member in vars(Methods).items():
-    if _name not in ("__module__", "__doc__", "__dict__", "__weakref__"):
+    if _name not in ("__module__", "__doc__", "__dict__", "__weakref__", "__annotations__"):
         setattr(Tensor, _name, _member)

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from ..engine.dispatch import as_operand, result_dtype
-from ..engine.dtypes import float16, float32
+import numpy as np
+
+from ..engine.dispatch import apply, as_operand, result_dtype
+from ..engine.dtypes import DType, float16, float32
+from ..engine.op import Operand, Value
 from ..engine.tensor import Tensor
 from ..tree import leaves, tree_map
 
@@ -40,5 +44,23 @@ def _through_float32(function: Callable[..., R], args: tuple[Any, ...], kwargs: 
     return result
 
 
-def _converted(value: Any, dtype: Any) -> Any:
+def _converted(value: Any, dtype: DType) -> Any:
     return as_operand(value, dtype) if isinstance(value, Tensor) and value.dtype.kind == "f" else value
+
+
+apply_in_float32 = in_float32(apply)
+
+
+def seen_finite(value: Value) -> bool:
+    """Whether a composed forward can stop at this result, with no need for its slower, careful formula.
+
+    Only an array can tell. A Tensor is being recorded, for the compiler or the export, and may later hold anything.
+    """
+    if isinstance(value, Operand):
+        return False
+    return bool(np.isfinite(value).all()) if value.ndim else math.isfinite(value)
+
+
+def shrinker(count: float) -> float:
+    """A factor that keeps a sum of `count` numbers from overflowing. It is a power of 2, and so rounds nothing."""
+    return 0.5 ** math.ceil(count).bit_length()

@@ -7,15 +7,19 @@ import math
 import numpy as np
 
 from ..engine.dispatch import TensorLike, apply, as_operand, promote_and_apply, result_dtype
+from ..engine.dtypes import float16, float32
 from ..engine.errors import DTypeError, ShapeError
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Value
 from ..engine.primitives import RESHAPE
 from ..engine.tensor import Tensor
+from .precision import in_float32
 from .shape import diagonal
 
 
 def _matmul(a: Array, b: Array) -> Array:
+    if a.dtype == float16:  # which BLAS does not have
+        return _matmul(a.astype(float32), b.astype(float32)).astype(float16)
     if a.shape[-1] == 1 == b.shape[-2]:  # an outer product, which NumPy does not hand to BLAS
         return a * b
     if a.ndim > 2 == b.ndim:  # one large product in place of many small ones
@@ -64,6 +68,11 @@ LINEAR = Op(
 )
 
 
+@in_float32
+def _half_linear(*operands: Tensor) -> Tensor:
+    return promote_and_apply(LINEAR, operands)
+
+
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, for a weight of shape (out_features, in_features)."""
     sizes = weight.shape
@@ -77,7 +86,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
             f"linear: the input has shape {input.shape}, but a weight of shape {weight.shape} needs "
             f"{weight.shape[1]} features in the last dimension; change in_features, or .flatten(1) the input"
         )
-    return promote_and_apply(LINEAR, (input, weight) if bias is None else (input, weight, bias))
+    operands = (input, weight) if bias is None else (input, weight, bias)
+    return _half_linear(*operands) if weight.dtype == float16 else promote_and_apply(LINEAR, operands)
 
 
 def matmul(input: TensorLike, other: TensorLike) -> Tensor:

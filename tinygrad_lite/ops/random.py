@@ -100,7 +100,7 @@ def _multinomial(rng: np.random.Generator, weights: Array, count: int, replaceme
         raise ValueError("a row has too few positive weights for that many samples")
     if replacement:
         # NumPy orders complex numbers by the real part first, so one search serves all the rows.
-        edges, row = rows.cumsum(-1), np.arange(len(rows))[:, None]
+        edges, row = (rows / rows.max(-1, keepdims=True)).cumsum(-1), np.arange(len(rows))[:, None]
         darts = rng.random((len(rows), count))
         drawn = np.searchsorted((row + 1j * (edges / edges[:, -1:])).ravel(), row + 1j * darts, "right")
         drawn -= row * rows.shape[1]
@@ -209,6 +209,37 @@ def rand(
     return finish(as_operand(values, dtype), options)
 
 
+def held_between(low: float, high: float, dtype: DType) -> tuple[float, float]:
+    """The first and the last number of a float dtype from `low` up to but without `high`, or else the nearest."""
+    largest = np.finfo(dtype).max
+    if not -float(largest) <= low <= high <= float(largest):
+        raise DTypeError(f"the range from {low} to {high} does not fit in {dtype}")
+    nearest, last = dtype.type(low), dtype.type(high)
+    with np.errstate(all="ignore"):
+        first = nearest if float(nearest) >= low else np.nextafter(nearest, largest)
+        last = last if float(last) < high else np.nextafter(last, -largest)
+    return (float(first), float(last)) if first <= last else (float(nearest), float(nearest))
+
+
+def uniform(shape: Shape, low: float, high: float, dtype: DType, generator: Generator | None) -> Tensor:
+    """Uniform numbers from `low` up to but without `high`."""
+    first, last = held_between(float(low), float(high), _float_dtype("uniform_", {"dtype": dtype}))
+    shares = rand(shape, generator=generator, dtype=float64 if dtype == float64 else float32)
+    values = as_operand((shares * (high / 2 - low / 2) + low / 2) * 2, dtype)  # in halves, the width cannot overflow
+    # What rounds up to the open end goes to the other end, which rounding gave only half a share.
+    return values.where((values >= first) & (values <= last), first)
+
+
+def _need_whole_numbers(name: str, low: int, high: int, dtype: DType) -> None:
+    """Rounding would repeat some integers, and reach the open end."""
+    exact = 2 ** (np.finfo(dtype).nmant + 1) if dtype.kind == "f" else None
+    first, last = (
+        (-exact, exact) if exact else (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    )
+    if low < first or high - 1 > last:
+        raise DTypeError(f"{name}: not every integer from {low} to {high - 1} fits in {dtype}; use dtype=int64")
+
+
 def randn(
     *sizes: Size,
     size: Sequence[int] | None = None,
@@ -235,7 +266,7 @@ def randint(
     if not isinstance(size, Sequence) or low >= high:
         raise ShapeError(f"randint needs low < high and a tuple of sizes, not {low}, {high} and {size}")
     dtype = chosen_dtype(options, int64)
-    as_operand(low, dtype), as_operand(high - 1, dtype)  # both ends must fit
+    _need_whole_numbers("randint", low, high, dtype)
     values = draw(INTEGERS, generator, low=as_int(low), high=as_int(high), shape=shape_of([size]))
     return finish(as_operand(values, dtype), options)
 
@@ -243,6 +274,7 @@ def randint(
 def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Creation]) -> Tensor:
     """The integers from 0 to n - 1, shuffled."""
     dtype = chosen_dtype(options, int64)
+    _need_whole_numbers("randperm", 0, n, dtype)
     return finish(as_operand(draw(PERMUTATION, generator, n=shape_of([n])[0]), dtype), options)
 
 

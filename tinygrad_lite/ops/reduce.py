@@ -5,21 +5,22 @@ from __future__ import annotations
 import builtins
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
 from ..engine.dispatch import apply, as_operand
-from ..engine.dtypes import DType, as_dtype, boolean, int64, uint8
+from ..engine.dtypes import DType, as_dtype, boolean, float64, int64, uint8
 from ..engine.errors import OutOfRangeError
 from ..engine.graph import Array
-from ..engine.op import Kind, Op, Shape, Value
-from ..engine.primitives import CAST, KEEP, RESHAPE, SUM, unreduce
+from ..engine.op import Kind, Op, Operand, Shape, Value
+from ..engine.primitives import CAST, EXPAND, KEEP, RESHAPE, SUM, unreduce
 from ..engine.tensor import Tensor
 from .arguments import Dims, dims_of, need_float, numpy_names
-from .elementwise import CLAMP_MAX, CLAMP_MIN, LARGER, SMALLER, masked_fill, maximum, minimum, mul
-from .functions import EXP, LOG, sqrt
+from .elementwise import ABS, CLAMP_MAX, CLAMP_MIN, ISFINITE, LARGER, SIGN, SMALLER, WHERE, maximum, minimum
+from .functions import EXP, LOG, POWER
 from .index import gather
+from .precision import apply_in_float32, in_float32, seen_finite, shrinker
 
 
 class ValuesAndIndices(NamedTuple):
@@ -49,14 +50,71 @@ AMIN = _extreme("amin", np.minimum, SMALLER)
 ARGMAX = Op("argmax", lambda x, dims, keepdim: x.argmax(dims[0], keepdims=keepdim), kind=Kind.REDUCTION)
 ARGMIN = Op("argmin", lambda x, dims, keepdim: x.argmin(dims[0], keepdims=keepdim), kind=Kind.REDUCTION)
 
-# A primitive for speed: its backward passes over x once, where the chain rule would twice.
-SUM_OF_SQUARES = Op(
-    "sum_of_squares",
-    lambda x, dims, keepdim: SUM(x * x, dims=dims, keepdim=keepdim),
-    (lambda g, out, x, dims, keepdim: 2 * unreduce(g, x.shape, dims) * x,),
+
+def _power_sum(x: Value, power: float, dims: Shape, keepdim: bool) -> Value:
+    return SUM(x if power == 1 else POWER(x, exponent=power), dims=dims, keepdim=keepdim)
+
+
+def _average(x: Value, power: int, count: float, dims: Shape, keepdim: bool) -> Value:
+    """`sum(x ** power) / count`. A sum that overflows is taken again: in float64, or else of smaller numbers."""
+    plain = _power_sum(x, power, dims, keepdim) / count
+    if seen_finite(plain):
+        return plain
+    if x.dtype != float64:
+        return CAST(_power_sum(CAST(x, dtype=float64), power, dims, keepdim) / count, dtype=x.dtype)
+    factor = shrinker(count ** (1 / power))
+    return WHERE(ISFINITE(plain), plain, _power_sum(x * factor, power, dims, keepdim) / (count * factor**power))
+
+
+MEAN = Op(
+    "mean",
+    lambda x, dims, keepdim: _average(x, 1, count_along(x, dims), dims, keepdim),
+    (lambda g, out, x, dims, keepdim: EXPAND(unreduce(g / count_along(x, dims), x.shape, dims), shape=x.shape),),
+    Kind.LINEAR,
+    reads_values=False,
+    composed=True,
+)
+MEAN_SQUARE = Op(
+    "mean_square",
+    lambda x, dims, keepdim, count: _average(x, 2, count, dims, keepdim),
+    (lambda g, out, x, dims, keepdim, count: 2 * unreduce(g, x.shape, dims) / count * x,),
     Kind.REDUCTION,
     composed=True,
 )
+
+
+def _norm(x: Value, dims: Shape, keepdim: bool, ord: float, count: float) -> Value:
+    """`(sum(|x| ** ord) / count) ** (1 / ord)`.
+
+    The powers of 3e20 overflow float32, and those of 3e-30 vanish. Its squares all fit in float64. Otherwise x is
+    first divided by its leading element.
+    """
+
+    def norm(x: Value) -> tuple[Value, Value]:
+        total = _power_sum(x if ord == 2 else ABS(x), ord, dims, keepdim) / count
+        return POWER(total, exponent=1 / ord), total
+
+    limits = np.finfo(x.dtype)
+    if not isinstance(x, Operand):
+        plain, total = norm(x)
+        if seen_finite(total + 1 / (total * limits.eps)):  # neither too large nor too small
+            return plain
+    if ord == 2 and x.dtype != float64:
+        return CAST(norm(CAST(x, dtype=float64))[0], dtype=x.dtype)
+    leading = (AMAX if ord > 0 else AMIN)(ABS(x), dims=dims, keepdim=True)
+    unit = CLAMP_MAX(CLAMP_MIN(leading, limits.tiny), limits.max)
+    in_units = norm(x / unit)[0]
+    return in_units * RESHAPE(unit, shape=in_units.shape)
+
+
+def _norm_rule(g: Value, out: Value, x: Value, dims: Shape, keepdim: bool, ord: float, count: float) -> Value:
+    """At the kink where the norm is 0, and for other norms than the usual where an element is, the gradient is 0."""
+    g, out = unreduce(g if count == 1 else g / count, x.shape, dims), unreduce(out, x.shape, dims)
+    g, share = KEEP(g, out != 0), x / (out + (out == 0))
+    return g * share if ord == 2 else g * KEEP(SIGN(x) * POWER(ABS(share), exponent=ord - 1), x != 0)
+
+
+NORM = Op("norm", _norm, (_norm_rule,), Kind.REDUCTION, composed=True)
 
 
 # Softmax does not change when a constant is added to a row. Subtracting the row's maximum keeps exp from
@@ -120,7 +178,7 @@ def accumulator(input: Tensor, dtype: DType | None) -> Tensor:
     return converted(input, int64 if dtype is None and input.dtype.kind != "f" else dtype)
 
 
-def count_along(input: Tensor, dims: Shape) -> int:
+def count_along(input: Value, dims: Shape) -> int:
     return math.prod([input.shape[dim] for dim in dims])
 
 
@@ -135,13 +193,20 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType
     """The average over `dim`, or over everything."""
     input = converted(input, dtype)
     need_float("mean", input)
-    if input.dtype.itemsize == 2:  # the sum could overflow where the mean does not
-        return mean(input.float(), dim, keepdim).half()
-    dims = dims_of("mean", dim, input.ndim)
-    return apply(SUM, input, dims=dims, keepdim=keepdim) / count_along(input, dims)
+    return apply_in_float32(MEAN, input, dims=dims_of("mean", dim, input.ndim), keepdim=keepdim)
+
+
+def _spread_options(name: str, input: Tensor, dim: Dims, unbiased: bool, correction: float | None) -> dict[str, Any]:
+    need_float(name, input)
+    if isinstance(dim, bool):  # PyTorch's var(input, unbiased)
+        return _spread_options(name, input, None, dim, correction)
+    dims = dims_of(name, dim, input.ndim)
+    freedom = count_along(input, dims) - (int(unbiased) if correction is None else correction)
+    return {"dims": dims, "count": builtins.max(freedom, 0)}
 
 
 @numpy_names
+@in_float32
 def var(
     input: Tensor,
     dim: Dims = None,
@@ -151,25 +216,12 @@ def var(
     correction: float | None = None,
 ) -> Tensor:
     """The variance: squared distances from the mean, summed and divided by their count less `correction`."""
-    need_float("var", input)
-    if input.dtype.itemsize == 2:
-        return var(input.float(), dim, unbiased, keepdim, correction=correction).half()
-    if isinstance(dim, bool):  # PyTorch's var(input, unbiased)
-        return var(input, None, dim)
-    dims = dims_of("var", dim, input.ndim)
-    freedom = builtins.max(count_along(input, dims) - (int(unbiased) if correction is None else correction), 0)
-    return apply(SUM_OF_SQUARES, input - mean(input, dim, keepdim=True), dims=dims, keepdim=keepdim) / freedom
-
-
-def root(total: Tensor, p: float = 2) -> Tensor:
-    """`total ** (1 / p)`, with a gradient of 0, not NaN, at the kink where everything is 0."""
-    if p < 0:
-        return masked_fill(total ** (1 / p), total == 0, math.inf)
-    moved = total + (total == 0)  # to 1, where the root is smooth; the last factor brings it back
-    return mul(sqrt(moved) if p == 2 else moved ** (1 / p), total != 0)
+    options = _spread_options("var", input, dim, unbiased, correction)
+    return apply(MEAN_SQUARE, input - mean(input, options["dims"], True), keepdim=keepdim, **options)
 
 
 @numpy_names
+@in_float32
 def std(
     input: Tensor,
     dim: Dims = None,
@@ -179,19 +231,23 @@ def std(
     correction: float | None = None,
 ) -> Tensor:
     """The standard deviation, the square root of `var`."""
-    return root(var(input, dim, unbiased, keepdim, correction=correction))
+    options = _spread_options("std", input, dim, unbiased, correction)
+    if not input.numel():
+        return var(input, dim, unbiased, keepdim, correction=correction)
+    half = input / 2  # whose distances from its mean cannot overflow
+    return 2 * apply(NORM, half - mean(half, options["dims"], True), keepdim=keepdim, ord=2, **options)
 
 
 @numpy_names
 def amax(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
     """The largest element along `dim`. Ties share the gradient."""
-    return apply(AMAX, input, dims=dims_of("amax", dim, input.ndim), keepdim=keepdim)
+    return apply_in_float32(AMAX, input, dims=dims_of("amax", dim, input.ndim), keepdim=keepdim)
 
 
 @numpy_names
 def amin(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
     """The smallest element along `dim`. Ties share the gradient."""
-    return apply(AMIN, input, dims=dims_of("amin", dim, input.ndim), keepdim=keepdim)
+    return apply_in_float32(AMIN, input, dims=dims_of("amin", dim, input.ndim), keepdim=keepdim)
 
 
 def _position(op: Op, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
@@ -222,6 +278,14 @@ def _chosen(find: Callable[..., Tensor], input: Tensor, dim: Any, keepdim: bool)
     return ValuesAndIndices(*[found if keepdim else found.squeeze(dim) for found in (values, indices)])
 
 
+@overload
+def max(input: Tensor, other: Tensor = ..., /) -> Tensor: ...
+@overload
+def max(input: Tensor, *, other: Tensor) -> Tensor: ...
+@overload
+def max(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+@overload
+def max(input: Tensor, *, axis: int, keepdim: bool = False, keepdims: bool = False) -> ValuesAndIndices: ...
 @numpy_names
 def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The largest element; or `(values, indices)` along `dim`; or, given a second tensor, `maximum`."""
@@ -230,6 +294,14 @@ def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *
     return amax(input, (), keepdim) if dim is None else _chosen(argmax, input, dim, keepdim)
 
 
+@overload
+def min(input: Tensor, other: Tensor = ..., /) -> Tensor: ...
+@overload
+def min(input: Tensor, *, other: Tensor) -> Tensor: ...
+@overload
+def min(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+@overload
+def min(input: Tensor, *, axis: int, keepdim: bool = False, keepdims: bool = False) -> ValuesAndIndices: ...
 @numpy_names
 def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The smallest element; or `(values, indices)` along `dim`; or, given a second tensor, `minimum`."""
@@ -270,17 +342,14 @@ def vector_norm(
     """`sum(|x| ** ord) ** (1 / ord)`, with the usual limits for 0 and ±inf."""
     x = converted(x, dtype)
     need_float("norm", x)
-    if x.dtype.itemsize == 2:
-        return vector_norm(x.float(), ord, dim, keepdim).half()
-    if ord == 2:
-        return root(apply(SUM_OF_SQUARES, x, dims=dims_of("norm", dim, x.ndim), keepdim=keepdim))
-    if ord == math.inf and not x.numel():
-        return sum(x, dim, keepdim)
+    dims = dims_of("norm", dim, x.ndim)
+    if count_along(x, dims) == 0 and ord != -math.inf:
+        return sum(x, dim, keepdim) + (math.inf if ord < 0 else 0)
     if math.isinf(ord):
         return (amax if ord > 0 else amin)(x.abs(), dim, keepdim)
     if ord in (0, 1):
         return sum(x.abs() if ord else x.abs().sign(), dim, keepdim)
-    return root(sum(masked_fill(x.abs() ** ord, x == 0, 0 if ord > 0 else math.inf), dim, keepdim), ord)
+    return apply_in_float32(NORM, x, dims=dims, keepdim=keepdim, ord=float(ord), count=1)
 
 
 def _rowwise(op: Op, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
@@ -289,7 +358,7 @@ def _rowwise(op: Op, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
     if dim is None:
         raise TypeError(f"{op.name} needs dim, the dimension whose probabilities add up to 1; often dim=-1")
     dims = dims_of(op.name, dim, input.ndim)
-    return apply(op, input, dims=dims) if count_along(input, dims) else input.clone()
+    return apply_in_float32(op, input, dims=dims) if count_along(input, dims) else input.clone()
 
 
 @numpy_names
@@ -310,4 +379,4 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     input, dims = (input if input.dtype.kind == "f" else input / 1), dims_of("logsumexp", dim, input.ndim)
     if count_along(input, dims) == 0:
         return sum(input, dim, keepdim) - math.inf
-    return apply(LOGSUMEXP, input, dims=dims, keepdim=keepdim)
+    return apply_in_float32(LOGSUMEXP, input, dims=dims, keepdim=keepdim)

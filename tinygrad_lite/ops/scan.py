@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from ..engine.primitives import RESHAPE, zeros
 from ..engine.tensor import Tensor
 from .arguments import axis_of, numpy_names
 from .index import gather
+from .precision import apply_in_float32, in_float32
 from .reduce import ValuesAndIndices, accumulator
 from .shape import CAT, SLICE, clone, flatten, reverse, transpose, unsqueeze
 
@@ -72,9 +74,34 @@ RECURRENCE: Op = Op(
     (lambda g, out, a, b: _carried_back(g, a) * _delayed(out, 0), lambda g, out, a, b: _carried_back(g, a)),
 )
 
+
+def _running_products(x: Array) -> tuple[Array, Array]:
+    """Each running product as a number near 1 and a power of 2, in which form none can overflow or vanish."""
+    sizes = np.log2(np.abs(x), dtype=np.float64)
+    powers = np.rint(np.cumsum(np.where(np.isfinite(sizes), sizes, 0), -1)).astype(np.int64)
+    return np.cumprod(np.ldexp(x, -np.diff(powers, prepend=0)), -1), powers
+
+
+def _in_range(plain: Callable[[Array], Array], careful: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """A product can leave the dtype's range on the way and still end inside it, as 1e30 * 1e30 * 1e-40 does."""
+
+    def forward(x: Array) -> Array:
+        try:
+            with np.errstate(over="raise", under="raise"):
+                return plain(x)
+        except FloatingPointError:
+            return careful(x)
+
+    return forward
+
+
+def _careful_cumprod(x: Array) -> Array:
+    return np.ldexp(*_running_products(x))
+
+
 CUMPROD = Op(
     "cumprod",
-    lambda x: np.cumprod(x, -1, x.dtype),
+    _in_range(lambda x: np.cumprod(x, -1, x.dtype), _careful_cumprod),
     (lambda g, out, x: _carried_back(g, x) * _delayed(out, 1),),
 )
 
@@ -85,10 +112,12 @@ def _before(x: Value) -> Value:
 
 
 def _others(x: Array) -> Array:
-    total = np.multiply.reduce(x, -1, keepdims=True)
-    if np.isfinite(total).all() and (np.abs(total) >= np.finfo(x.dtype).tiny).all():
-        return total / x
-    return _before(x) * _backwards(_before(_backwards(x)))
+    return np.multiply.reduce(x, -1, keepdims=True) / x if x.all() and np.isfinite(x).all() else _careful_others(x)
+
+
+def _careful_others(x: Array) -> Array:
+    before, after = _running_products(_delayed(x, 1)), _running_products(_delayed(_backwards(x), 1))
+    return np.ldexp(before[0] * _backwards(after[0]), before[1] + _backwards(after[1]))
 
 
 def _others_rule(g: Value, out: Value, x: Value) -> Value:
@@ -98,10 +127,10 @@ def _others_rule(g: Value, out: Value, x: Value) -> Value:
     return earlier(g, x) + _backwards(earlier(_backwards(g), _backwards(x)))
 
 
-PRODUCT_OF_OTHERS = Op("product_of_others", _others, (_others_rule,))
+PRODUCT_OF_OTHERS = Op("product_of_others", _in_range(_others, _careful_others), (_others_rule,))
 PROD = Op(
     "prod",
-    lambda x: np.multiply.reduce(x, -1, x.dtype),
+    _in_range(lambda x: np.multiply.reduce(x, -1, x.dtype), lambda x: _careful_cumprod(x)[..., -1].copy()),
     (lambda g, out, x: RESHAPE(g, shape=(*g.shape, 1)) * PRODUCT_OF_OTHERS(x),),
 )
 
@@ -159,7 +188,7 @@ def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 @numpy_names
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running product along `dim`."""
-    return _along(CUMPROD, accumulator(input, dtype), dim)
+    return in_float32(_along)(CUMPROD, accumulator(input, dtype), dim)
 
 
 @numpy_names
@@ -168,9 +197,9 @@ def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype:
     input = accumulator(input, dtype)
     if dim is None or input.ndim == 0:
         axis_of("prod", dim or 0, input.ndim)
-        result = apply(PROD, flatten(input))
+        result = apply_in_float32(PROD, flatten(input))
         return apply(RESHAPE, result, shape=(1,) * input.ndim) if keepdim else result
-    result = apply(PROD, input.movedim(dim, -1))
+    result = apply_in_float32(PROD, input.movedim(dim, -1))
     return unsqueeze(result, dim) if keepdim else result
 
 
