@@ -90,12 +90,17 @@ class Module(Holder):
             outer = state.scope
             state.scope = _new_tuple(Scope, (ref(self), outer))
             try:
+                if outer is None and state.watcher is not None and state.tracer is None:
+                    return state.watcher.module(self, self._watched, args, kwargs)
                 if self._hooks is not None:
                     return self._hooks.run(self, args, kwargs)
                 run = handover.run  # the compiler's, if it is in use
                 return self.forward(*args, **kwargs) if run is None else run(self.forward, args, kwargs)
             finally:
                 state.scope = outer
+
+    def _watched(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.forward(*args, **kwargs) if self._hooks is None else self._hooks.run(self, args, kwargs)
 
     # Adding members
 

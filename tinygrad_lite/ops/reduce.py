@@ -69,7 +69,7 @@ def _average(x: Value, power: int, count: float, dims: Shape, keepdim: bool) -> 
 MEAN = Op(
     "mean",
     lambda x, dims, keepdim: _average(x, 1, count_along(x, dims), dims, keepdim),
-    (lambda g, out, x, dims, keepdim: EXPAND(unreduce(g / count_along(x, dims), x.shape, dims), shape=x.shape),),
+    (lambda g, out, x, dims, keepdim: EXPAND(unreduce(g / (count_along(x, dims) or 1), x.shape, dims), shape=x.shape),),
     Kind.LINEAR,
     reads_values=False,
     composed=True,
