@@ -3,7 +3,7 @@
 A node's gradient is the sum of what its users send back. Users are always newer than what they use, so
 taking the newest waiting node each time means that its sum is complete.
 
-`backward()`, `grad`, `gradcheck`, the transforms and `viz.steps` all run `Walk.run`, and so `pass_back`.
+`backward()`, `grad`, `gradcheck`, the transforms and `viz.steps` all run `Walk.run`, and so `Totals.pass_back`.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .errors import ShapeError
-from .graph import SMALL, Node, Parents, Totals, leading_to
+from .graph import SMALL, Node, Parents, leading_to
 from .op import Value
 from .primitives import KEEP, sum_to
 from .rows import pass_back_part
@@ -27,43 +27,55 @@ from .unused import Uses
 Observer: TypeAlias = Callable[[Node, int, Value, Value, Value], None]
 
 
-def pass_back(
-    totals: Totals, node: Node, parents: Parents, used: Value = None, observer: Observer | None = None
-) -> None:
-    """The chain rule at one node: turn its gradient into a part for each parent, and add that to the parent's total.
+class Totals:
+    """The gradient so far of each node that the pass has reached: all arrays or, if `on_tensors`, all Tensors."""
 
-    Only the elements where `used` is true count (see unused.py).
-    """
-    op, args, options = node.op, node.args, node.options
-    if op.touches_part and observer is None and pass_back_part(totals, node, parents):
-        return  # the same result, at the cost of the part and not of the whole (see rows.py)
-    grad = totals.pop(node)
-    values = (grad, *as_tensors(node)) if isinstance(grad, Tensor) else (grad, node.out) + args
-    if op.joint_rule:
-        parts, used = _joint_parts(node, values, used), None if op.takes_used else used
-    for position, parent in enumerate(parents):
-        if parent is None:
-            continue
-        if not op.joint_rule:
-            rule: Any = op.rules[position]
-            part = rule(*values, **options) if options else rule(*values)
-        elif (part := parts[position]) is None:
-            continue
-        if used is not None:
-            part = KEEP(part, used)
-        summed = part if part.shape == args[position].shape else sum_to(part, args[position].shape)
-        totals[parent] = totals[parent] + summed if parent in totals else summed
-        if observer:
-            observer(node, position, grad, part, summed)
+    def __init__(self, on_tensors: bool, observer: Observer | None = None) -> None:
+        self.on_tensors, self.observer = on_tensors, observer
+        self.sums: dict[Node, Value] = {}
+        self.waiting: list[tuple[int, Node]] = []  # a heap of those nodes, with the newest on top
 
+    def add(self, node: Node, part: Value) -> None:
+        if node in self.sums:
+            self.sums[node] = self.sums[node] + part
+        else:
+            self.sums[node] = part
+            heappush(self.waiting, (node.order, node))
 
-def _joint_parts(node: Node, values: Sequence[Value], used: Value) -> Sequence[Value]:
-    """The gradients of all inputs, from one rule. It gets what else its op's contract asks for."""
-    assert node.op.joint_rule is not None
-    more = {"used": used} if node.op.takes_used and used is not None else {}
-    if node.kept is not None and not isinstance(values[0], Tensor):
-        more["kept"] = node.kept
-    return node.op.joint_rule(*values, **node.options, **more)
+    def pass_back(self, node: Node, parents: Parents, used: Value = None) -> None:
+        """The chain rule at one node: turn its gradient into a part for each parent, and add that to the parent's sum.
+
+        Only the elements where `used` is true count (see unused.py).
+        """
+        op, args, options = node.op, node.args, node.options
+        if op.touches_part and self.observer is None and pass_back_part(self, node, parents):
+            return  # the same result, at the cost of the part and not of the whole (see rows.py)
+        grad = self.sums.pop(node)
+        values = (grad, *as_tensors(node)) if self.on_tensors else (grad, node.out) + args
+        if op.joint_rule:
+            parts, used = self.joint_parts(node, values, used), None if op.takes_used else used
+        for position, parent in enumerate(parents):
+            if parent is None:
+                continue
+            if not op.joint_rule:
+                rule: Any = op.rules[position]
+                part = rule(*values, **options) if options else rule(*values)
+            elif (part := parts[position]) is None:
+                continue
+            if used is not None:
+                part = KEEP(part, used)
+            summed = part if part.shape == args[position].shape else sum_to(part, args[position].shape)
+            self.add(parent, summed)
+            if self.observer:
+                self.observer(node, position, grad, part, summed)
+
+    def joint_parts(self, node: Node, values: Sequence[Value], used: Value) -> Sequence[Value]:
+        """The gradients of all inputs, from one rule. It gets what else its op's contract asks for."""
+        assert node.op.joint_rule is not None
+        more = {"used": used} if node.op.takes_used and used is not None else {}
+        if node.kept is not None and not self.on_tensors:
+            more["kept"] = node.kept
+        return node.op.joint_rule(*values, **node.options, **more)
 
 
 class Walk:
@@ -77,55 +89,49 @@ class Walk:
         observer: Observer | None = None,
     ) -> None:
         self.targets, self.retain_graph, self.create_graph = targets, retain_graph, create_graph
-        self.observer = observer
         # The rules run on plain arrays, unless this pass must itself be recorded.
         self.on_tensors = create_graph or local.state.tracer is not None
-        self.grads: Totals = {}
-        self.uses = Uses(pass_back, self.on_tensors)
+        self.grads = Totals(self.on_tensors, observer)
+        self.uses = Uses(Totals(self.on_tensors))
         self.found: dict[Node, Tensor] = {}
 
     def run(self, seeds: Sequence[tuple[Node, Tensor]]) -> dict[Node, Tensor]:
         """Start from the given gradients of the given nodes."""
-        grads, uses, targets = self.grads, self.uses, self.targets or ()
-        wanted = None if self.targets is None else leading_to(targets, [node for node, _ in seeds])
+        grads, waiting, counts = self.grads, self.grads.waiting, self.uses.counts
+        wanted = None if self.targets is None else leading_to(self.targets, [node for node, _ in seeds])
+        watch_all = self.on_tensors or wanted is not None
         with GradMode(self.create_graph), np.errstate(all="ignore"):
             for node, seed in seeds:
-                first = seed if self.on_tensors else seed._data
-                grads[node] = grads[node] + first if node in grads else first
-            waiting = sorted([(node.order, node) for node in grads])  # a heap, with the newest node on top
+                grads.add(node, seed if self.on_tensors else seed._data)
             while waiting:
                 node = heappop(waiting)[1]
-                if node not in grads:  # it was queued twice, or a Function gave it no gradient
-                    continue
-                if node.notes or self.on_tensors or node in targets:
+                parents: Parents = node.parents
+                if node.notes or watch_all:
                     self.report(node)
-                elif grads[node].size <= SMALL:
-                    node.grad = grads[node]
-                parents = node.parents if wanted is None else [p if p in wanted else None for p in node.parents]
-                if not any(parents):
-                    del grads[node]
-                    uses.counts.pop(node, None)
-                    continue
+                    parents = parents if wanted is None else [each if each in wanted else None for each in parents]
+                    if not any(parents):  # the end of a path, such as a leaf
+                        del grads.sums[node]
+                        counts.pop(node, None)
+                        continue
+                elif grads.sums[node].size <= SMALL:
+                    node.grad = grads.sums[node]
                 if node.spent:
                     raise node.spent_error()
-                for parent in parents:
-                    if parent is not None and parent not in grads:
-                        heappush(waiting, (parent.order, parent))
-                used = uses.pass_on(node, parents, grads) if uses.counts or node.op.leaves_out else None
-                pass_back(grads, node, parents, used, self.observer)
+                used = self.uses.pass_on(node, parents, grads.sums) if counts or node.op.leaves_out else None
+                grads.pass_back(node, parents, used)
                 if not self.retain_graph:
                     node.release()
         return self.found
 
     def report(self, node: Node) -> None:
         """Run the node's hooks, and keep its gradient if somebody asked for it."""
-        notes, grad = node.notes, self.grads[node]
+        notes, grad = node.notes, self.grads.sums[node]
         data, maker = (grad._data, grad._node) if self.on_tensors else (grad, None)
         if notes is not None and notes.hooks:
             for hook in list(notes.hooks):
                 grad = _checked(hook(given := wrap(data, maker)), given)
                 data, maker = grad._data, grad._node
-            self.grads[node] = wrap(data, maker) if self.on_tensors else data
+            self.grads.sums[node] = wrap(data, maker) if self.on_tensors else data
             self.uses.counts.pop(node, None)  # a hook may put something where the zeros were
         node.grad = data if data.size <= SMALL else None
         if (notes is not None and notes.owner is not None) if self.targets is None else node in self.targets:

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 Array: TypeAlias = Any  # a NumPy array or, for speed, the NumPy scalar that stands for a 0-d one
 
 Parents: TypeAlias = Sequence["Node | None"]  # None for an input whose gradient is not wanted
-Totals: TypeAlias = dict["Node", Any]  # the sums of a backward pass so far: all arrays, or all Tensors
 Item = TypeVar("Item")
 
 SMALL = 64  # arrays up to this size outlive backward(), so that a picture can still print them
@@ -56,7 +55,7 @@ class Released:
 
 def copy_if_small(array: Array) -> Array:
     """What a picture needs of an array, without holding on to its memory."""
-    return array.copy() if array.size <= SMALL and type(array) is not Released else Released(array.shape, array.dtype)
+    return array.copy() if array.size <= SMALL else Released(array.shape, array.dtype)
 
 
 @dataclass(slots=True)
@@ -82,9 +81,6 @@ class Node:
         options: Options,
         scope: Scope | None,
     ) -> None:
-        if op.touches_part:  # its rules read only shapes, and holding the whole would make the next write copy it
-            args = (copy_if_small(args[0]), *args[1:])
-            out = copy_if_small(out) if op.is_view or op.update else out
         self.op = op
         self.args = args
         self.parents = parents
@@ -104,11 +100,12 @@ class Node:
 
     def release(self) -> None:
         """Let go of the large arrays, once the gradient has passed through."""
-        self.spent, self.kept = self.op.reads_values, None
+        self.spent = self.op.reads_values
         if self.out.size > SMALL:
             self.out = Released(self.out.shape, self.out.dtype)
         elif self.op.kind is _ELEMENTWISE:  # then no input is larger
             return
+        self.kept = None
         self.args = tuple([arg if arg.size <= SMALL else Released(arg.shape, arg.dtype) for arg in self.args])
 
     def spent_error(self) -> RuntimeError:

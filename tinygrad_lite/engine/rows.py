@@ -6,45 +6,44 @@ Here the row's gradient goes straight into its place in x's total.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .graph import Node, Parents, Totals
+from .graph import Node, Parents
 from .op import Op, Value
 from .primitives import sum_to, zeros
 from .state import local
 from .tensor import Tensor, as_tensors, wrap
 from .writes import update
 
+if TYPE_CHECKING:
+    from .backward import Totals
+
 
 def pass_back_part(totals: Totals, node: Node, parents: Parents) -> bool:
-    """Move `totals[node]` to the parents. False, with nothing done, if the op's plain rules are as cheap."""
+    """Move the node's total to the parents. False, with nothing done, if the op's plain rules are as cheap."""
     op, whole = node.op, parents[0]
     if whole is not None and op.adds_back:
         _pass_back_read(totals, node, whole, op.adds_back)
     elif whole is not None and op.update and op.selects:
         _pass_back_write(totals, node, whole, parents[1])
-    return node not in totals
+    return node not in totals.sums
 
 
 def _pass_back_read(totals: Totals, node: Node, whole: Node, add_back: Op) -> None:
     """`part = whole[...]`: add the part's total into its place."""
-    total = totals.pop(node)
-    if whole not in totals:
-        totals[whole] = zeros(node.args[0].shape, like=total)
+    total = totals.sums.pop(node)
+    if whole not in totals.sums:
+        totals.add(whole, zeros(node.args[0].shape, like=total))
     _in_place(totals, whole, add_back, total, *_values(node, like=total)[2:], **node.options)
 
 
 def _pass_back_write(totals: Totals, node: Node, whole: Node, value: Node | None) -> None:
     """`whole[...] = value`: that part of the total goes to the value, and the rest to the whole as it was."""
     if value is not None:
-        _add(totals, value, _copy_of_part(totals[node], node))
-    indices = _values(node, like=totals[node])[3:]
-    _in_place(totals, node, node.op, zeros((), like=totals[node]), *indices, **node.options)
-    _add(totals, whole, totals.pop(node))
-
-
-def _add(totals: Totals, node: Node, part: Value) -> None:
-    totals[node] = totals[node] + part if node in totals else part
+        totals.add(value, _copy_of_part(totals.sums[node], node))
+    indices = _values(node, like=totals.sums[node])[3:]
+    _in_place(totals, node, node.op, zeros((), like=totals.sums[node]), *indices, **node.options)
+    totals.add(whole, totals.sums.pop(node))
 
 
 def _copy_of_part(total: Value, node: Node) -> Value:
@@ -59,10 +58,9 @@ def _copy_of_part(total: Value, node: Node) -> Value:
 
 
 def _in_place(totals: Totals, node: Node, op: Op, *inputs: Value, **options: Any) -> None:
-    on_tensors = isinstance(totals[node], Tensor)
-    total = _new_tensor(totals.pop(node))
+    total = _new_tensor(totals.sums.pop(node))
     update(total, op, *map(_new_tensor, inputs), **options)
-    totals[node] = total if on_tensors else total._data
+    totals.sums[node] = total if totals.on_tensors else total._data
 
 
 def _new_tensor(value: Value) -> Tensor:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 else:
     Methods = Operand
 
-_data_of, _node_of = operator.attrgetter("_data"), operator.attrgetter("_node")
+_data_of = operator.attrgetter("_data")
 
 
 class Tensor(Methods):
@@ -155,16 +155,6 @@ def arrays_of(op: Op, inputs: Sequence[Tensor]) -> tuple[Array, ...]:
     except AttributeError:
         kinds = " and ".join(type(input).__name__ for input in inputs)
         raise DTypeError(f"{op.name} takes tensors, not {kinds}; convert with tensor(...)") from None
-
-
-def nodes_of(op: Op, inputs: Sequence[Tensor]) -> tuple[Node | None, ...]:
-    """Where the gradient of `op` will go: the node of each input that has one, and a rule."""
-    if not local.state.grad_enabled:
-        return ()
-    nodes = tuple(map(_node_of, inputs))
-    if op.joint_rule or (len(nodes) <= len(op.rules) and None not in op.rules):
-        return nodes
-    return tuple([rule and node for rule, node in zip(op.rules, nodes, strict=False)])
 
 
 class RemovableHandle:

@@ -15,17 +15,16 @@ from .op import Op, Options
 from .primitives import CONSTANT
 from .promotion import copy_in
 from .state import local
-from .tensor import Tensor, arrays_of, nodes_of
+from .tensor import Tensor, arrays_of
 
 
 def evaluate_apart(op: Op, inputs: Sequence[Tensor], options: Options) -> Tensor:
     """Run an op unseen by any tracer. The result is an array object of its own, even if it has an input's values."""
-    args = arrays_of(op, inputs)
-    result = dispatch.evaluate(op, args, nodes_of(op, inputs), options)
+    result = dispatch.evaluate(op, inputs, options)
     out = result._data
     if result._node is not None:
         result._node.kept = None  # the tracer has not seen how that was computed
-    if type(out) is not np.ndarray or any(out is arg for arg in args):
+    if type(out) is not np.ndarray or any(out is arg for arg in arrays_of(op, inputs)):
         result._data = np.asarray(out).view()
         if result._node is not None and result._node.out is out:
             result._node.out = result._data

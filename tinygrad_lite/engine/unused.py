@@ -11,15 +11,19 @@ or picks elements, and pass straight through elementwise ops, whose gradient is 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .graph import Node, Parents, Totals
+from .graph import Node, Parents
 from .op import Kind, Value
 from .primitives import CAST, EXPAND, SUM, sum_to, unreduce
 from .state import no_grad
 from .tensor import as_tensors, wrap
+
+if TYPE_CHECKING:
+    from .backward import Totals
 
 PASSES_USES = (Kind.ELEMENTWISE, Kind.LINEAR, Kind.REDUCTION, Kind.ROWWISE)
 LOOK_AHEAD = 16
@@ -29,9 +33,8 @@ COUNT = np.float32(1)
 class Uses:
     """The counts of one backward pass. A node has an entry only while some of its elements may be unused."""
 
-    def __init__(self, pass_back: Callable[[Totals, Node, Parents], None], on_tensors: bool) -> None:
-        self.counts: Totals = {}
-        self.pass_back, self.on_tensors = pass_back, on_tensors
+    def __init__(self, totals: Totals) -> None:
+        self.totals, self.counts, self.on_tensors = totals, totals.sums, totals.on_tensors
 
     def pass_on(self, node: Node, parents: Parents, reached: Collection[Node]) -> Value:
         """Tell the parents which of their elements `node` used. `reached` are the nodes that have other users.
@@ -63,13 +66,12 @@ class Uses:
             if node not in counts:
                 counts[node] = EXPAND(wrap(COUNT) if self.on_tensors else COUNT, shape=node.out.shape)
             if _only_moves(node):
-                self.pass_back(counts, node, parents)
+                self.totals.pass_back(node, parents)
                 return
             spread = _spread(node, counts.pop(node))
         for parent, arg in zip(parents, node.args, strict=False):
             if parent is not None:
-                part = sum_to(spread, arg.shape)
-                counts[parent] = counts[parent] + part if parent in counts else part
+                self.totals.add(parent, sum_to(spread, arg.shape))
 
 
 def _only_moves(node: Node) -> bool:

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..engine.backward import Walk, pass_back
+from ..engine.backward import Totals, Walk
 from ..engine.dispatch import apply, as_operand
 from ..engine.errors import ShapeError
 from ..engine.graph import Node, ancestors
@@ -55,8 +55,10 @@ def _transposed_rule(node: Node, tangents: Sequence[Tensor | None]) -> Tensor:
     g = _filled(node.out, 0).requires_grad_()
     changing = [None if tangent is None else parent for parent, tangent in zip(node.parents, tangents, strict=True)]
     parts: dict[int, Tensor] = {}
+    totals = Totals(on_tensors=True, observer=lambda _, position, grad, part, summed: parts.update({position: summed}))
+    totals.add(node, g)
     with enable_grad():
-        pass_back({node: g}, node, changing, observer=lambda _, i, grad, part, summed: parts.update({i: summed}))
+        totals.pass_back(node, changing)
     seeds = [(part._node, tangents[i]) for i, part in parts.items() if part._node is not None]
     target = g._recorded("jvp")
     found = Walk({target}, retain_graph=True, create_graph=is_grad_enabled()).run(seeds)  # type: ignore[arg-type]
