@@ -6,6 +6,8 @@ import numpy as np
 from table import Case, row
 
 import tinygrad_lite.nn.functional as F
+from tinygrad_lite.nn.convolution import fold
+from tinygrad_lite.nn.resizing import pixel_shuffle, pixel_unshuffle
 
 
 def window_at(place, size, stride, dilation):
@@ -147,3 +149,60 @@ def _(d):
         lambda x: np.apply_along_axis(lambda line: np.interp(places, range(length), line), -1, x),
         x,
     )
+
+
+@row("resizing: cubic")
+def _(d):
+    x, size = d.floats((1, 2, 1, d.integer(2, 5))), d.integer(2, 7)
+    length = x.shape[-1]
+
+    def reference(x):
+        out = np.zeros((1, 2, 1, size))
+        for i in range(size):
+            place = (i + 0.5) * length / size - 0.5
+            for j in range(math.floor(place) - 1, math.floor(place) + 3):
+                t = abs(place - j)
+                weight = 1.25 * t**3 - 2.25 * t**2 + 1 if t < 1 else -0.75 * (t - 1) * (t - 2) ** 2
+                out[..., i] += weight * x[..., min(max(j, 0), length - 1)]
+        return out
+
+    return Case(lambda x: F.interpolate(x, (1, size), mode="bicubic"), reference, x)
+
+
+@row("max pooling: indices")
+def _(d):
+    """Three elements in two bins are windows of two, one apart."""
+
+    def reference(x):
+        indices = np.stack([x[..., :2].argmax(-1), x[..., 1:].argmax(-1) + 1], -1)
+        return (np.take_along_axis(x, indices, -1), indices) * 2
+
+    def both(x):
+        return *F.max_pool1d(x, 2, 1, return_indices=True), *F.adaptive_max_pool1d(x, 2, return_indices=True)
+
+    return Case(both, reference, d.floats((*d.shape(1, 2), 3)))
+
+
+@row("columns: folded", "F.fold")
+def _(d):
+    def reference(x):
+        out = np.zeros((2, 1, 5, 6))
+        for column, place in enumerate(np.ndindex(4, 2)):
+            out[window_at(place, (2, 3), (1, 2), (1, 1))] += x[..., column].reshape(2, 1, 2, 3)
+        return out[..., 1:-1, 1:-1]
+
+    return Case(lambda x: fold(x, (3, 4), (2, 3), 1, 1, (1, 2)), reference, d.floats((2, 6, 8)), extremes=False)
+
+
+@row("F.pixel_shuffle", "F.pixel_unshuffle")
+def _(d):
+    r, (height, width) = d.choice(2, 3, 1), d.shape(2, 2, max_side=3)
+
+    def reference(x):
+        out = np.empty((2, 2, height * r, width * r))
+        for i, j in np.ndindex(r, r):
+            out[..., i::r, j::r] = x[:, i * r + j :: r * r]
+        return out, x
+
+    x = d.floats((2, 2 * r * r, height, width))
+    return Case(lambda x: (y := pixel_shuffle(x, r), pixel_unshuffle(y, r)), reference, x)

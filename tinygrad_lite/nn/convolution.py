@@ -18,7 +18,7 @@ from ..ops.create import as_tensor
 from ..ops.precision import in_float32
 from ..ops.windows import Grid
 from . import init
-from .module import Module
+from .module import Module, settings
 from .parameter import blank
 from .sizes import check_fit, check_layout, each, for_rank, padded, unusual
 
@@ -128,6 +128,7 @@ conv_transpose2d = for_rank(_conv_transpose, "conv_transpose", 2)
 conv_transpose3d = for_rank(_conv_transpose, "conv_transpose", 3)
 
 
+@in_float32
 def unfold(input: Tensor, kernel_size: Size, dilation: Size = 1, padding: Size = 0, stride: Size = 1) -> Tensor:
     """Each window of the images as one column: (batch, channels * kernel height * kernel width, windows)."""
     check_layout("unfold", input, 2)
@@ -135,6 +136,54 @@ def unfold(input: Tensor, kernel_size: Size, dilation: Size = 1, padding: Size =
     check_fit("unfold", input, grid)
     patches: Tensor = grid.cut(input)
     return patches.flatten(-2).flatten(-4, -2).clone()
+
+
+@in_float32
+def fold(
+    input: Tensor, output_size: Size, kernel_size: Size, dilation: Size = 1, padding: Size = 0, stride: Size = 1
+) -> Tensor:
+    """The transpose of `unfold`: add each column back into its window, in images of `output_size`."""
+    grid = _grid(each("kernel_size", kernel_size, 2), stride, each("padding", padding, 2, least=0), dilation)
+    lengths, area = each("output_size", output_size, 2), math.prod(grid.size)
+    places = grid.places(lengths)
+    if input.ndim not in (2, 3) or min(places) < 1 or input.shape[-2] % area or input.shape[-1] != math.prod(places):
+        raise ShapeError(
+            f"fold: images of {lengths} have {places} windows of {grid.size}, so the input must be "
+            f"(batch, channels * {area}, {math.prod(places)}), not {input.shape}"
+        )
+    images: Tensor = grid.paste(input.reshape(*input.shape[:-2], input.shape[-2] // area, *grid.size, *places), lengths)
+    return images
+
+
+class Unfold(Module):
+    """`functional.unfold` as a module."""
+
+    def __init__(self, kernel_size: Size, dilation: Size = 1, padding: Size = 0, stride: Size = 1) -> None:
+        super().__init__()
+        self.kernel_size, self.dilation, self.padding, self.stride = kernel_size, dilation, padding, stride
+
+    def forward(self, input: Tensor) -> Tensor:
+        return unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)
+
+    def extra_repr(self) -> str:
+        return settings(self, "kernel_size", "dilation", "padding", "stride")
+
+
+class Fold(Module):
+    """`functional.fold` as a module."""
+
+    def __init__(
+        self, output_size: Size, kernel_size: Size, dilation: Size = 1, padding: Size = 0, stride: Size = 1
+    ) -> None:
+        super().__init__()
+        self.output_size = output_size
+        self.kernel_size, self.dilation, self.padding, self.stride = kernel_size, dilation, padding, stride
+
+    def forward(self, input: Tensor) -> Tensor:
+        return fold(input, self.output_size, self.kernel_size, self.dilation, self.padding, self.stride)
+
+    def extra_repr(self) -> str:
+        return settings(self, "output_size", "kernel_size", "dilation", "padding", "stride")
 
 
 class _Conv(Module):

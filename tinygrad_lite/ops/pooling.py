@@ -17,11 +17,11 @@ import numpy as np
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Operand, Shape, Value
 from ..engine.primitives import CAST, EXPAND, KEEP, RESHAPE, SUM
-from .elementwise import MAXIMUM, WHERE
-from .index import TAKE
+from .elementwise import MAXIMUM
+from .precision import seen_finite, shrinker
 from .reduce import AMAX
-from .shape import ALL, PERMUTE, SLICE
-from .windows import Grid
+from .shape import ALL, SLICE
+from .windows import Grid, gathered
 
 
 class Tiles:
@@ -84,7 +84,7 @@ class Bins(Tiles):
 
     def cut(self, x: Value, fill: float) -> Value:
         for axis, (members, real) in reversed(list(enumerate(self.bins, x.ndim - self.rank))):
-            x = _gathered(x, axis, members, real, fill)
+            x = gathered(x, axis, members, real, fill)
         return x
 
     def paste(self, patches: Value) -> Value:
@@ -94,7 +94,7 @@ class Bins(Tiles):
             holders, real = _bins(len(members), length)
             copies = holders * members.shape[1] + np.arange(length)[:, None] - members[holders, 0]
             flat = RESHAPE(patches, shape=(*patches.shape[:axis], members.size, *patches.shape[axis + 2 :]))
-            patches = SUM(_gathered(flat, axis, copies, real, 0), dims=(axis - flat.ndim,), keepdim=False)
+            patches = SUM(gathered(flat, axis, copies, real, 0), dims=(axis - flat.ndim,), keepdim=False)
         return patches
 
 
@@ -104,19 +104,6 @@ def _bins(length: int, count: int) -> tuple[Array, Array]:
     starts, ends = numbers * length // count, -(-(numbers + 1) * length // count)
     members = starts + np.arange((ends - starts).max())
     return np.minimum(members, ends - 1), members < ends
-
-
-def _gathered(x: Value, axis: int, table: Array, real: Array, fill: float) -> Value:
-    """x with two dimensions in place of `axis`: its elements at the table's positions where real, or else `fill`."""
-    taken = TAKE(PERMUTE(x, order=(axis, *range(axis), *range(axis + 1, x.ndim))), _constant(table, like=x))
-    if not real.all():
-        taken = WHERE(_constant(real.reshape(real.shape + (1,) * (x.ndim - 1)), like=x), taken, x.dtype.type(fill))
-    return PERMUTE(taken, order=(*range(2, axis + 2), 0, 1, *range(axis + 2, taken.ndim)))
-
-
-def _constant(array: Array, like: Value) -> Value:
-    """Integers or bools as the same sort of value (array, Tensor or symbol) as `like`."""
-    return like._apply(EXPAND, (array,), {"shape": array.shape}) if isinstance(like, Operand) else array
 
 
 def pooling_grid(
@@ -211,7 +198,8 @@ def _max_pooling(prefix: str, find_windows: Callable[..., Tiles]) -> tuple[Op, O
 
     unpooling: Op = op(unpool, lambda g, out, h, x, y, **options: picking(g, x, y, **options), Kind.LINEAR)
     picking: Op = op(pick, lambda g, out, h, x, y, **options: unpooling(g, x, y, **options), Kind.LINEAR)
-    return op(pool, lambda g, out, x, **options: unpooling(g, x, out, **options), Kind.OTHER), unpooling, picking
+    pooling = op(pool, lambda g, out, x, **options: unpooling(g, x, out, **options), Kind.OTHER, routes=True)
+    return pooling, unpooling, picking
 
 
 MAX_POOL, MAX_UNPOOL, MAX_PICK = _max_pooling("", _on_a_grid)
@@ -245,7 +233,7 @@ def _counts(windows: Tiles) -> Array:
 
 
 def _divided(x: Value, divisor: Any) -> Value:
-    return x / (divisor if isinstance(divisor, int) else divisor.astype(x.dtype))
+    return x / (divisor.astype(x.dtype) if isinstance(divisor, np.ndarray) else divisor)
 
 
 def _average_pooling(prefix: str, find_windows: Callable[..., tuple[Tiles, Any]]) -> tuple[Op, Op]:
@@ -253,7 +241,11 @@ def _average_pooling(prefix: str, find_windows: Callable[..., tuple[Tiles, Any]]
 
     def pool(x: Value, **options: Any) -> Value:
         windows, divisor = find_windows(x.shape, **options)
-        return _divided(windows.pooled(_total(windows.cut(x, 0), windows)), divisor)
+        patches = windows.cut(x, 0)
+        if seen_finite(total := _total(patches, windows)):
+            return _divided(windows.pooled(total), divisor)
+        factor = shrinker(math.prod(windows.size))  # the sum may overflow where the mean does not
+        return _divided(windows.pooled(_total(patches * factor, windows)), divisor * factor)
 
     def unpool(g: Value, lengths: Shape, **options: Any) -> Value:
         windows, divisor = find_windows(lengths, **options)

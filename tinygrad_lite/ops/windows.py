@@ -15,7 +15,9 @@ from ..engine.graph import Array
 from ..engine.op import Kind, Op, Operand, Shape, Value
 from ..engine.primitives import EXPAND
 from ..engine.tensor import Tensor
-from .shape import CAT, SLICE
+from .elementwise import WHERE
+from .index import TAKE
+from .shape import CAT, PERMUTE, SLICE
 
 
 def _windows(x: Array, size: Shape, stride: Shape, dilation: Shape) -> Array:
@@ -146,3 +148,21 @@ class Grid(NamedTuple):
 
 def _edge(x: Value, dim: int, width: int, fill: float) -> Value:
     return x._apply(EXPAND, (x.dtype.type(fill),), {"shape": (*x.shape[:dim], width, *x.shape[dim:][1:])})
+
+
+def gathered(x: Value, axis: int, table: Array, real: Array | None = None, fill: float = 0) -> Value:
+    """Windows that lie anywhere along `axis`. The table of their positions takes that dimension's place in x.
+    Where `real` is False they hold `fill`.
+    """
+    others = [other for other in range(x.ndim) if other != axis]
+    others = others[1:] + others[:1]  # the batch last in memory, as convolution has it
+    taken = TAKE(PERMUTE(x, order=(axis, *others)), _constant(table, like=x))
+    if real is not None and not real.all():
+        taken = WHERE(_constant(real.reshape(real.shape + (1,) * len(others)), like=x), taken, x.dtype.type(fill))
+    places = [axis] * table.ndim + others
+    return PERMUTE(taken, order=tuple(sorted(range(taken.ndim), key=places.__getitem__)))
+
+
+def _constant(array: Array, like: Value) -> Value:
+    """Integers or bools as the same sort of value (array, Tensor or symbol) as `like`."""
+    return like._apply(EXPAND, (array,), {"shape": array.shape}) if isinstance(like, Operand) else array
