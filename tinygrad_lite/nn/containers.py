@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from ..engine.tensor import Tensor
 from .module import Module
@@ -33,6 +33,11 @@ class _Container(Module):
 
     def __len__(self) -> int:
         return len(self._items())
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """An item, by its key."""
 
 
 class _List(_Container):
@@ -162,9 +167,9 @@ class _OfParameters(_Container):
 class Sequential(_List):
     """Runs its modules in order, each on the result of the one before. A dict gives them names."""
 
-    def __init__(self, *args: Any) -> None:
+    def __init__(self, *args: Module | Mapping[str, Module]) -> None:
         super().__init__()
-        if len(args) == 1 and isinstance(args[0], dict):
+        if len(args) == 1 and isinstance(args[0], Mapping):
             for name, module in args[0].items():
                 self._set(name, module)
         else:

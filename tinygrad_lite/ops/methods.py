@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
-from ..engine import backward, dtypes, views
+from ..engine import dtypes, grads, views
 from ..engine.dispatch import TensorLike, promote_and_apply
 from ..engine.op import Op, Operand, Options
 from ..engine.tensor import Tensor, wrap
@@ -49,7 +49,7 @@ class Methods(Operand):
     """Type checkers see this as Tensor's base class. At run time its contents are copied to Tensor."""
 
     __init__ = convert.initialize
-    backward, detach = backward.backward, views.detach
+    backward, detach = grads.backward, views.detach
 
     __add__, __radd__, __iadd__ = ew.plus, _swapped(ew.plus), in_place(ew.plus)
     __sub__, __rsub__, __isub__ = ew.minus, _swapped(ew.minus), in_place(ew.minus)
@@ -144,6 +144,10 @@ class Methods(Operand):
     sign_, trunc_, square_, rsqrt_ = in_place(sign), in_place(trunc), in_place(square), in_place(rsqrt)
     sin_, cos_, log1p_, expm1_ = in_place(sin), in_place(cos), in_place(log1p), in_place(expm1)
     fmod_, floor_divide_, erf_, erfinv_ = in_place(fmod), in_place(floor_divide), in_place(erf), in_place(erfinv)
+    tan_, asin_, acos_, atan_, atan2_ = in_place(tan), in_place(asin), in_place(acos), in_place(atan), in_place(atan2)
+    sinh_, cosh_, asinh_, acosh_ = in_place(sinh), in_place(cosh), in_place(asinh), in_place(acosh)
+    atanh_, exp2_, log2_, log10_ = in_place(atanh), in_place(exp2), in_place(log2), in_place(log10)
+    lgamma_, digamma_, hypot_ = in_place(lgamma), in_place(digamma), in_place(hypot)
     squeeze_, unsqueeze_ = inplace.reshaping(squeeze), inplace.reshaping(unsqueeze)
     transpose_, t_ = inplace.reshaping(transpose), inplace.reshaping(t)
 
