@@ -1,7 +1,23 @@
-"""Answers to "why NaN?" and "why no gradient?". Each runs a function once, and puts back all that it changed."""
+"""Answers to "why is it not learning?", "why NaN?" and "why no gradient?". Asking changes no result.
 
+One pass, in `check`, `explain_nan` and `explain_grad`:
+
+- `scene.py`      the models, and a trace of the pass
+- `mistakes.py`, `mixing.py`   what is wrong with the program
+- `vitals.py`, `nan.py`        what is wrong with the numbers
+- `gradient.py`, `blocked.py`  why one gradient is missing, or is zero
+
+A whole loop, in `watch` (`run.py`):
+
+- `listener.py`, `watcher.py`, `rehearsals.py`   how steps are seen, eager or compiled, and which are sampled
+- `examiner.py`   what is kept of them, with `updates.py`, `modes.py` and `curves.py` for what only time shows
+- `page.py`       the page
+"""
+
+from .check import check
 from .gradient import explain_grad
 from .nan import explain_nan
 from .report import Report
+from .run import Run, watch, watching
 
-__all__ = ["Report", "explain_grad", "explain_nan"]
+__all__ = ["Report", "Run", "check", "explain_grad", "explain_nan", "watch", "watching"]

@@ -9,7 +9,7 @@ import numpy as np
 from ..engine.op import Kind
 from ..engine.primitives import EXPAND
 from ..ops.elementwise import DIV, MUL, flat
-from ..recording.trace import Entry, Role, Trace
+from ..recording.trace import Entry, EntryRole, Trace
 from ..viz.elements import Marks, fed
 from ..viz.figures import in_a_line, number, percent, rms
 from .report import Report, context_of, expression_of, symbol_of
@@ -78,7 +78,7 @@ def _losses(trace: Trace, start: Entry, elements: Marks) -> list[Loss]:
             influence[user] = influence.get(user, False) | reached
             # If the op leaves these elements out, compare with the gradient that the others get.
             arrives = np.abs(np.asarray(user.grad)[reached] if reached.any() else user.grad).max(initial=0)  # type: ignore[arg-type]
-            if arrives and not (user.op is DIV and user.inputs[1].role is Role.NUMBER):  # a mean is no fault
+            if arrives and not (user.op is DIV and user.inputs[1].role is EntryRole.NUMBER):  # a mean is no fault
                 losses.append(
                     Loss(float(np.abs(np.asarray(part.summed)[marks]).max() / arrives), user, position, marks)
                 )
@@ -123,7 +123,7 @@ def _blame(loss: Loss, lead: str) -> Report:
     elif flat in op.rules:
         cause, why = "flat", f"{op.name} is a step function, whose slope is 0"
         fix = f"pass the gradient straight through: x + (x.{op.name}() - x).detach()"
-    elif op.selects or (op is MUL and any(other.role is Role.MASK for other in others)):
+    elif op.selects or (op is MUL and any(other.role is EntryRole.MASK for other in others)):
         cause, why = "masked", f"a mask or an index leaves it out in {op.name}"
         fix = "check the mask's sense (masked_fill fills where it is True), the indices, or dropout's p"
         span = ""

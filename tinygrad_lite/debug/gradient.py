@@ -22,14 +22,18 @@ def explain_grad(fn: Callable[[], Tensor], tensor: Tensor) -> Report:
         trace.walk_back(hooks=True, parts=True)
     value = trace.find(tensor)
     name = (value and value.name) or _variable_of(tensor)
+    if value is None or value.grad is None:
+        return why_missing(recorder, tensor, name)
+    return explain_size(trace, value, name)
+
+
+def why_missing(recorder: Recorder, tensor: Tensor, name: str) -> Report:
+    """For a tensor that got no gradient when the recorder's trace was walked back."""
+    value = recorder.trace.find(tensor)
     if value is None:
         fix = "check that forward calls its layer, and that no copy (.to(), .clone(), a new Parameter) replaced it"
         return Report("unused", f"{name} gets no gradient: it is not used by the function.", fix=fix)
-    if value.node is None:
-        return _frozen(recorder, value, name)
-    if value.grad is None:
-        return _cut(recorder, value, name)
-    return explain_size(trace, value, name)
+    return (_frozen if value.node is None else _cut)(recorder, value, name)
 
 
 def _variable_of(tensor: Tensor) -> str:
@@ -42,8 +46,8 @@ def _variable_of(tensor: Tensor) -> str:
 
 def _frozen(recorder: Recorder, value: Entry, name: str) -> Report:
     line = next((user.line for user in recorder.trace.everything if value in user.inputs), None)
-    if value.data.dtype.kind != "f":
-        summary = f"{name} gets no gradient: it holds {value.data.dtype}, and only floats have gradients."
+    if value.dtype.kind != "f":
+        summary = f"{name} gets no gradient: it holds {value.dtype}, and only floats have gradients."
         return Report("integer", summary, where=line, fix="convert it with .float(), then .requires_grad_()")
     summary = f"{name} gets no gradient: it is frozen (requires_grad is False)."
     return Report("frozen", summary, where=line, fix="call .requires_grad_() on it before the forward pass")
@@ -66,7 +70,7 @@ def _cut(recorder: Recorder, value: Entry, name: str) -> Report:
     # A new leaf, as in x.detach().requires_grad_(), has the array of the value that it was made from.
     arrays = {id(other.data) for other in trace.values}
     # A comparison is seldom the path that the user means, if there is another.
-    reaching = sorted((cut for cut in cuts if id(cut.data) in arrays), key=lambda cut: cut.data.dtype.kind != "f")
+    reaching = sorted((cut for cut in cuts if id(cut.data) in arrays), key=lambda cut: cut.dtype.kind != "f")
     if reaching:
         return _blame_cut(reaching[0], lead)
     for user in trace.values:
@@ -95,6 +99,6 @@ def _blame_cut(cut: Entry, lead: str) -> Report:
     if not cut.grad_enabled:
         fix = "move this line out of the no_grad() or inference_mode() block, or wrap it in enable_grad()"
         return Report("no_grad", f"{lead} {name} runs under no_grad.", name, cut.line, details, fix)
-    summary = f"{lead} it reaches the loss only through {name}, whose {cut.data.dtype} result has no derivative."
+    summary = f"{lead} it reaches the loss only through {name}, whose {cut.dtype} result has no derivative."
     fix = "use a smooth stand-in: softmax for argmax, sigmoid for a comparison, and the logits for a loss"
     return Report("not differentiable", summary, name, cut.line, details, fix)

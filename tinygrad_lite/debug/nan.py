@@ -7,8 +7,10 @@ from collections.abc import Callable
 import numpy as np
 
 from ..engine.tensor import Tensor
+from ..ops.elementwise import DIV
+from ..ops.functions import ACOS, ACOSH, ASIN, ATAN2, ATANH, EXP, LOG, LOG1P, LOG2, LOG10, POW, POWER, SQRT
 from ..recording.recorder import recording
-from ..recording.trace import Entry, Role, Trace, users_of
+from ..recording.trace import Entry, EntryRole, Trace, users_of
 from ..viz.elements import Index, first
 from ..viz.faults import Element, Fault, bad, find_fault, operands_at
 from ..viz.figures import number
@@ -23,19 +25,19 @@ TOO_LARGE = (
     "the numbers have grown too large for their dtype. Lower the learning rate, clip gradients or scale the inputs"
 )
 FORWARD_FIXES = {
-    **dict.fromkeys(["log", "log2", "log10"], LOGS),
-    **dict.fromkeys(["asin", "acos", "atanh"], UNIT),
-    **dict.fromkeys(["pow", "power"], POWERS),
-    "log1p": "keep the argument above -1",
-    "acosh": "keep the argument at 1 or more with .clamp(min=1)",
-    "sqrt": "rounding can push a value below 0; use .clamp(min=1e-12) first",
-    "exp": "subtract the maximum first, or use softmax, logsumexp, sigmoid or softplus, which cannot overflow",
-    "div": "add a small epsilon to the divisor, or leave those elements out with where",
+    **dict.fromkeys([LOG, LOG2, LOG10], LOGS),
+    **dict.fromkeys([ASIN, ACOS, ATANH], UNIT),
+    **dict.fromkeys([POW, POWER], POWERS),
+    LOG1P: "keep the argument above -1",
+    ACOSH: "keep the argument at 1 or more with .clamp(min=1)",
+    SQRT: "rounding can push a value below 0; use .clamp(min=1e-12) first",
+    EXP: "subtract the maximum first, or use softmax, logsumexp, sigmoid or softplus, which cannot overflow",
+    DIV: "add a small epsilon to the divisor, or leave those elements out with where",
 }
 BACKWARD_FIXES = {
     **FORWARD_FIXES,
-    "sqrt": "the slope of sqrt is infinite at 0. Use (x + 1e-12).sqrt(), or .norm(), whose gradient at 0 is 0",
-    "atan2": "the angle has no slope at the origin; keep away from (0, 0)",
+    SQRT: "the slope of sqrt is infinite at 0. Use (x + 1e-12).sqrt(), or .norm(), whose gradient at 0 is 0",
+    ATAN2: "the angle has no slope at the origin; keep away from (0, 0)",
 }
 TOO_FEW = "a mean needs one element, and std and var need two. Look for an empty selection or a batch of one"
 MEETS_INF = "inf - inf, inf / inf and 0 * inf are NaN. Select with where or masked_fill in place of arithmetic on inf"
@@ -49,9 +51,16 @@ def explain_nan(fn: Callable[[], Tensor]) -> Report:
     with recording(fn) as recorder:
         trace = recorder.trace
         walked = not bad(trace.root.data).any() and trace.walk_back(hooks=True, parts=True)
+    if report := nan_in(trace):
+        return report
+    return Report(None, f"No NaN or inf reaches the loss{' or any gradient' if walked else ''}.")
+
+
+def nan_in(trace: Trace) -> Report | None:
+    """The diagnosis of a trace. If its loss is finite, it must have been walked back, with its parts."""
     fault = find_fault(trace)
     if fault is None:
-        return Report(None, f"No NaN or inf reaches the loss{' or any gradient' if walked else ''}.")
+        return None
     if fault.position is not None:
         return _derivative(trace, fault, fault.position)
     if not bad(fault.origin.value.data)[fault.origin.at]:
@@ -77,7 +86,7 @@ def _operands(element: Element) -> list[str]:
     """The numbers that went into one element. Of many, the largest tells most."""
     lines = []
     for operand, array, used in operands_at(element):
-        if operand.role is not Role.NUMBER and used.any():
+        if operand.role is not EntryRole.NUMBER and used.any():
             sizes = np.where(used, np.nan_to_num(np.abs(array.astype(float)), nan=np.inf, posinf=np.inf), -1)
             index, count = first(sizes), np.count_nonzero(used)
             symbol = symbol_of(operand)
@@ -96,12 +105,17 @@ def _forward(trace: Trace, fault: Fault) -> Report:
     assert value.op is not None
     name, result = value.op.name, number(np.asarray(value.data)[index].item())
     numbers = np.concatenate([array[used].astype(float) for _, array, used in operands_at(fault.origin)])
-    fix = FORWARD_FIXES.get(name, TOO_LARGE)
+    fix = FORWARD_FIXES.get(value.op, TOO_LARGE)
     if not np.isfinite(numbers).all():
         fix = MEETS_INF if result == "NaN" else "an infinite constant reaches the loss; leave those elements out"
-    elif name == "div" and value.inputs[1].role is Role.NUMBER and _in_library(value) and not np.any(value.args[1]):
+    elif (
+        value.op is DIV
+        and value.inputs[1].role is EntryRole.NUMBER
+        and _in_library(value)
+        and not np.any(value.args[1])
+    ):
         fix = TOO_FEW
-    elif name != "exp" and result != "NaN" and (numbers > 0).all():
+    elif value.op is not EXP and result != "NaN" and (numbers > 0).all():
         fix = TOO_LARGE
     where = f" at {_at(index)}" if index else ""
     details = [f"{expression_of(value)} = {result}{where}", *_operands(fault.origin), *_how_many(value.data)]
@@ -110,7 +124,8 @@ def _forward(trace: Trace, fault: Fault) -> Report:
 
 
 def _in_library(value: Entry) -> bool:
-    return any(group.library and "div" not in group.title for group in value.path[-1:])
+    """Whether the op is one of several that a function of the library runs, as the division in a mean is."""
+    return any(group.library and value.inputs[0].path[-1:] == (group,) for group in value.path[-1:])
 
 
 def _source(trace: Trace, fault: Fault) -> Report:
@@ -118,7 +133,7 @@ def _source(trace: Trace, fault: Fault) -> Report:
     name = value.name or f"an unnamed {value.role.value}"
     line = value.line or next((user.line for user, _ in users_of(trace.values)[value]), None)
     fix = "clean the data, with nan_to_num or by dropping those rows"
-    if value.role is Role.PARAMETER:
+    if value.role is EntryRole.PARAMETER:
         fix = "an earlier update spoiled it. Run explain_nan on that step; lower the learning rate or clip gradients"
     details = [f"{name}{_at(index)} = {number(np.asarray(value.data)[index].item())}", *_how_many(value.data)]
     summary = f"{_symptom(trace, fault)}. No op made it: it was already in {name}."
@@ -128,7 +143,7 @@ def _source(trace: Trace, fault: Fault) -> Report:
 def _derivative(trace: Trace, fault: Fault, position: int) -> Report:
     value, index = fault.origin
     assert value.op is not None
-    incoming = Symbol("g", value.shape, value.data.dtype)
+    incoming = Symbol("g", value.shape, value.dtype)
     args = [symbol_of(operand) for operand in value.inputs]
     result = symbol_of(value) if value.name else expression_of(value)
     rule = derivative(value.op, position, incoming, result, args, value.options)
@@ -138,7 +153,7 @@ def _derivative(trace: Trace, fault: Fault, position: int) -> Report:
         *_how_many(trace.parts[value, position].summed),
     ]
     summary = f"{_symptom(trace, fault)}. It starts in the derivative of {value.op.name}, in the backward pass."
-    fix = BACKWARD_FIXES.get(value.op.name, TOO_LARGE)
+    fix = BACKWARD_FIXES.get(value.op, TOO_LARGE)
     if value.op is not None and value.op.opaque:
         fix = f"check {value.op.name}.backward at these values; autograd.gradcheck can help"
     return Report("backward", summary, value.op.name, value.line, [*context_of(value), *details], fix)

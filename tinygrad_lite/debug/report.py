@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
-from ..recording.trace import Entry, Line, Role
+from ..recording.trace import Entry, EntryRole, Line
+from ..viz.console import printable
 from ..viz.formulas import Symbol, literal, written
 
 
@@ -20,6 +21,8 @@ class Report:
     where: Line | None = None  # with `.filename` and `.lineno`
     details: Sequence[str] = ()
     fix: str = ""
+    layer: str | None = None  # the layer's name in its model
+    step: int | None = None  # in a watched run, how many backward passes there had been when it first showed
 
     @property
     def line(self) -> str | None:
@@ -31,24 +34,58 @@ class Report:
 
     def __str__(self) -> str:
         fix = textwrap.wrap(f"Likely fix: {self.fix}", 100, subsequent_indent="  ") if self.fix else []
-        return "\n  ".join([self.summary, *([f"at {self.line}"] if self.line else []), *self.details, *fix])
+        summary = self.summary if self.step is None else f"Step {self.step:,}: {self.summary}"
+        return printable("\n  ".join([summary, *([f"at {self.line}"] if self.line else []), *self.details, *fix]))
 
     __repr__ = __str__
 
 
+# Mistakes in the program, which nothing in the numbers can cause.
+MISTAKES = ("stale gradient", "broadcast", "mixed samples", "double softmax")
+# Troubles with the numbers, and what each can lead to. The earliest is the root; on the same step, the first here.
+LEADS_TO = {
+    "exploding": ("saturated", "dead relu", "vanishing", "learning rate", "nan"),
+    "saturated": ("vanishing",),
+    "dead relu": ("vanishing",),
+    "vanishing": (),
+    "learning rate": ("exploding", "saturated", "dead relu", "vanishing", "nan"),
+}
+LAST = ("not trained", "nan", "training mode", "overfitting")
+
+
+def roots_first(reports: Iterable[Report]) -> list[Report]:
+    """The reports, each cause before its symptoms. A symptom says what it may follow from."""
+    found = {report.cause: report for report in reports if report.cause}
+    numbers = sorted((cause for cause in LEADS_TO if cause in found), key=lambda cause: found[cause].step or 0)
+    leads_to = LEADS_TO | {"stale gradient": LEADS_TO["learning rate"]}
+    causes = [cause for cause in (*MISTAKES, *numbers, *LAST) if cause in found]
+    if "nan" in found and not any("nan" in leads_to.get(cause, ()) for cause in causes):
+        causes.sort(key=lambda cause: cause != "nan")  # a NaN with a cause of its own is worse than all else
+    for position, cause in enumerate(causes):
+        if root := next((earlier for earlier in causes[:position] if cause in leads_to.get(earlier, ())), None):
+            details = [*found[cause].details, f'this may only be a symptom: mend "{root}" first']
+            found[cause] = replace(found[cause], details=details)
+    return [found[cause] for cause in causes]
+
+
+def listed(names: Iterable[str], most: int = 4) -> str:
+    names = list(dict.fromkeys(names))
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
 def symbol_of(value: Entry, depth: int = 2) -> Symbol:
     """A value's name or, if it has none, the expression that made it."""
-    if value.role is Role.NUMBER:
+    if value.role is EntryRole.NUMBER:
         return literal(value.data)
     if value.name or value.op is None or depth == 0:
-        return Symbol(value.name or (value.role.value if value.op is None else "…"), value.shape, value.data.dtype)
+        return Symbol(value.name or (value.role.value if value.op is None else "…"), value.shape, value.dtype)
     return expression_of(value, depth - 1)
 
 
 def expression_of(value: Entry, depth: int = 2) -> Symbol:
     assert value.op is not None
     operands = [symbol_of(operand, depth) for operand in value.inputs]
-    return written(value.op, operands, value.options, value.shape, value.data.dtype)
+    return written(value.op, operands, value.options, value.shape, value.dtype)
 
 
 def context_of(value: Entry) -> list[str]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..engine.graph import Array
 from ..engine.op import Kind
-from ..recording.trace import Entry, Role, Trace, held, users_of
+from ..recording.trace import Entry, EntryRole, Trace, held, users_of
 from .elements import Index, Marks, fed, feeding, first, only
 
 
@@ -70,7 +70,7 @@ def _forward_origin(element: Element) -> Element:
     origin = trail[-1]
     if origin.value.op is not None:
         return _overflow_behind_zero(origin) or origin
-    is_data = origin.value.role is not Role.NUMBER and origin.value.line is None
+    is_data = origin.value.role is not EntryRole.NUMBER and origin.value.line is None
     if is_data and _number(origin) != -np.inf or len(trail) == 1:
         return origin
     # An inf that was written on purpose, as in a mask: blame the op that could not cope with it.

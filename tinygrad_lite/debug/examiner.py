@@ -1,0 +1,96 @@
+"""What a watched run knows: it takes the steps that are sampled, and keeps the curves and the findings."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ..engine.tensor import Tensor
+from ..recording.trace import Line
+from .check import nan_of
+from .curves import Curve, overfitting
+from .mistakes import broadcast, double_softmax
+from .modes import Modes
+from .report import Report, roots_first
+from .scene import Cast, Scene, owner_of
+from .updates import Updates
+from .vitals import FEWEST_ROWS, SATURATED, Sizes, Units, dead_relu, relus, saturated
+
+# These come and go in a healthy run. They count once they show in two samples in a row, or in the only ones so far.
+PASSING = ("dead relu", "saturated", "vanishing")
+
+
+class Examiner:
+    def __init__(self, cast: Cast) -> None:
+        self.cast, self.updates, self.modes = cast, Updates(cast), Modes(cast)
+        self.steps = self.samples = 0
+        self.loss, self.peak = Curve(), -math.inf
+        self.logged: dict[str, Curve] = {}
+        self.results: dict[str, Curve] = {}  # these three by layer
+        self.gradients: dict[str, Curve] = {}
+        self.dead: dict[str, Curve] = {}
+        self.found: dict[str | None, Report] = {}
+        self.sightings: Counter[str | None] = Counter()
+        self.first_uses: dict[Tensor, Line | None] = {}
+        self.few_rows: dict[str, tuple[Units, ...]] = {}
+
+    def examine(self, scene: Scene) -> None:
+        self.samples += 1
+        self.modes.learn(scene)
+        for value, _ in reversed(scene.uses):
+            self.first_uses |= {p: value.line for v in value.inputs if (p := owner_of(v)) in self.cast.parameters}
+        sizes, units = Sizes(scene), self._pooled(relus(scene))
+        self._plot(self.results, sizes.results.items())
+        self._plot(self.gradients, sizes.by_layer().items())
+        self._plot(self.dead, [(layer, each.dead) for layer, each in units.items()])
+        for cause, find in (("double softmax", double_softmax), ("broadcast", broadcast)):
+            self.keep(None if cause in self.found else find(scene))
+        if "nan" not in self.found and self.keep(nan_of(scene)):
+            return
+        self.keep(sizes.exploding())
+        # Once the loss has fallen far, flat activations are how a model says that it is sure.
+        learnt = self.loss.ends()[1] < 0.5 * self.loss.first
+        passing = [dead_relu(units, 0.9 if learnt else 0), saturated(scene, 0.95 if learnt else SATURATED)]
+        for cause, report in zip(PASSING, [*passing, None if learnt else sizes.vanishing()], strict=True):
+            if report is None and self.sightings[cause] == 1:
+                del self.found[cause], self.sightings[cause]
+            self.sightings[cause] += self.keep(report)
+
+    def _pooled(self, layers: dict[str, Units]) -> dict[str, Units]:
+        """With small batches, the rows of several samples count together."""
+        for layer, units in layers.items():
+            if units.rows < FEWEST_ROWS:
+                earlier = [each for each in self.few_rows.get(layer, ()) if each.alive.shape == units.alive.shape]
+                kept = (*earlier, replace(units, value=None))[-FEWEST_ROWS:]  # type: ignore[arg-type]
+                self.few_rows[layer] = kept
+                for each in kept[:-1]:
+                    units.alive, units.rows = units.alive | each.alive, units.rows + each.rows
+        return layers
+
+    def _plot(self, curves: dict[str, Curve], values: Iterable[tuple[str, float]]) -> None:
+        for layer, value in values:
+            curves.setdefault(layer, Curve()).add(self.steps, value)
+
+    def keep(self, report: Report | None) -> bool:
+        """The first report of each cause stays."""
+        if report is not None:
+            self.found.setdefault(report.cause, replace(report, step=self.steps))
+        return report is not None
+
+    def findings(self, ended: bool) -> list[Report]:
+        updates = self.updates
+        found = {
+            cause: report
+            for cause, report in self.found.items()
+            if cause not in PASSING or self.sightings[cause] > 1 or self.samples == 1
+        }
+        rate = updates.learning_rate(self.loss, self.peak, self.steps, starved=not found.keys().isdisjoint(PASSING))
+        over_time = [
+            updates.stale or rate,  # gradients that pile up make large updates at any rate
+            updates.not_trained(self.steps, ended, self.first_uses),
+            self.modes.finding(self.steps),
+            overfitting(self.logged, self.loss),
+        ]
+        return roots_first([*found.values(), *filter(None, over_time)])

@@ -1,0 +1,157 @@
+"""Hearing of each backward pass from the engine, and keeping its graph for a look afterwards.
+
+No tracer runs, so the user's ops take their usual paths and give the same bits.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any, Self, TypeAlias
+
+from ..engine import graph
+from ..engine.graph import LEAF, Array, Node
+from ..engine.state import local
+from ..engine.tensor import Tensor, wrap
+from ..recording.names import is_users
+from ..recording.trace import Entry, Line, Trace
+
+Backward: TypeAlias = Callable[[], dict[Node, Tensor]]  # runs a backward pass, and returns the leaves' gradients
+Call: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+Saved: TypeAlias = dict[Node, tuple[tuple[Array, ...], Array]]  # the arrays that backward() is about to release
+
+MOST_LINES = 200_000  # noted between two backward passes
+
+
+class Listener:
+    """The engine's `Watcher`. Listeners nest: each passes every event on to the one that was there before it."""
+
+    outer: Any = None
+
+    def __enter__(self) -> Self:
+        state = local.state
+        self.outer, state.watcher = state.watcher, self
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if local.state.watcher is self:
+            local.state.watcher = self.outer
+        for inner in listeners():  # set_detect_anomaly does not nest as `with` blocks do
+            if inner.outer is self:
+                inner.outer = self.outer
+        self.outer = None
+
+    def backward(self, roots: Sequence[Node], run: Backward) -> None:
+        self.pass_backward(roots, run)
+
+    def pass_backward(self, roots: Sequence[Node], run: Backward) -> dict[Node, Tensor]:
+        if self.outer is None:
+            return run()
+        results = []
+        self.outer.backward(roots, lambda: results.append(run()) or results[0])  # type: ignore[func-returns-value]
+        return results[0]
+
+    def module(self, module: Any, run: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return run(args, kwargs) if self.outer is None else self.outer.module(module, run, args, kwargs)
+
+    def compiled(self, compiled: Any, run: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return run(args, kwargs) if self.outer is None else self.outer.compiled(compiled, run, args, kwargs)
+
+
+def listeners() -> Iterator[Any]:
+    """Those of this thread, innermost first."""
+    listener: Any = local.state.watcher
+    while listener is not None:
+        yield listener
+        listener = listener.outer
+
+
+@contextmanager
+def only(listener: Listener) -> Iterator[None]:
+    state = local.state
+    before, state.watcher = state.watcher, listener
+    try:
+        yield
+    finally:
+        state.watcher = before
+
+
+def users_line() -> Line | None:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not is_users(frame):
+        frame = frame.f_back
+    return None if frame is None else Line(frame.f_code.co_filename, frame.f_lineno)
+
+
+class Lines:
+    """The user's line for each node. They are noted only now and then; other passes are taken to match the last."""
+
+    _next_order = staticmethod(graph.next_order)
+    _noting: list[Lines] = []
+
+    def __init__(self) -> None:
+        self.by_order: dict[int, Line | None] = {}
+        self.usual: dict[object, list[Line | None]] = {}  # for each op in each module, the lines in turn
+
+    def note(self, on: bool) -> None:
+        """Every new node asks the graph for its order. While lines are wanted, that is when we look at the stack."""
+        if on != (self in Lines._noting):
+            Lines._noting = [*Lines._noting, self] if on else [each for each in Lines._noting if each is not self]
+            graph.next_order = functools.partial(Lines._stamp, Lines._noting) if Lines._noting else Lines._next_order
+
+    @staticmethod
+    def _stamp(noting: list[Lines]) -> int:
+        order, line = Lines._next_order(), users_line()
+        for lines in noting:
+            if len(lines.by_order) >= MOST_LINES:
+                lines.by_order.clear()
+            lines.by_order[order] = line
+        return order
+
+    def give_to(self, trace: Trace) -> None:
+        alike: dict[object, list[Entry]] = defaultdict(list)
+        for value in trace.values:
+            if value.node is not None and value.op is not None:
+                value.line = self.by_order.get(value.node.order)
+                alike[value.op, id(value.path[-1].module) if value.path else 0].append(value)
+        if all(value.line for values in alike.values() for value in values):
+            earlier = self.usual if len(self.usual) < 10 * len(alike) + 1000 else {}
+            self.usual = earlier | {key: [value.line for value in values] for key, values in alike.items()}
+        for key, values in alike.items():
+            lines = self.usual.get(key, [])
+            if len(lines) == len(values) or len(set(lines)) == 1:
+                for position, value in enumerate(values):
+                    value.line = value.line or lines[position % len(lines)]
+        self.by_order.clear()
+
+
+def save_graph(roots: Sequence[Node]) -> Saved:
+    saved, waiting = {}, list(roots)
+    for node in waiting:
+        if node not in saved:
+            saved[node] = node.args, node.out
+            waiting += filter(None, node.parents)
+    return saved
+
+
+def trace_of_saved(roots: Sequence[Node], saved: Saved, stand_ins: Mapping[Node, Node] | None = None) -> Trace:
+    """The trace of a graph as it was before backward(). A stand-in replaces its node, and has a graph of its own."""
+    stand_ins = stand_ins or {}
+    saved = save_graph(list(stand_ins.values())) | saved
+    copies = {node: node if node.op is LEAF else copy.copy(node) for node in saved}
+    copies |= {node: copies[stand_in] for node, stand_in in stand_ins.items()}
+    for node, (args, out) in saved.items():
+        if node.op is not LEAF and node not in stand_ins:
+            twin = copies[node]
+            twin.args, twin.out, twin.spent = args, out, False
+            twin.parents = tuple([parent and copies[parent] for parent in node.parents])
+    trace = Trace()
+    for node in sorted(stand_ins, key=lambda node: -node.order):  # each is newer than the nodes that use it
+        trace.value_of(copies[node].out, copies[node])
+    trace.end_at(*[wrap(copies[root].out, copies[root]) for root in roots])
+    return trace

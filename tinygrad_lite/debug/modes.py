@@ -1,0 +1,113 @@
+"""Dropout and batch norm that are left in training mode during validation."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from ..engine.tensor import Tensor
+from ..nn import BatchNorm1d, BatchNorm2d, BatchNorm3d, Dropout, Module, MultiheadAttention
+from ..nn.dropout import in_mc_dropout
+from ..recording.trace import EntryRole, Line
+from ..tree import leaves
+from .report import Report, listed
+from .scene import Cast, Scene, key_of
+
+MONTE_CARLO = 3  # so many passes over the same input are on purpose
+MOST_INPUTS = 1024  # that are remembered
+
+
+class Modes:
+    """It looks at each pause: the calls of a model since the last backward pass."""
+
+    def __init__(self, cast: Cast) -> None:
+        self.cast = cast
+        self.dropping: set[int] = set()  # the modules whose own forward was seen to use dropout
+        self.judged: set[int] = set()  # the models whose results go into the loss, unlike a GAN's generator's
+        self.logs_validation = False
+        self.logged: Report | None = None  # from a pause that ended in a logged validation score
+        self.guessed: Report | None = None  # from one that only looks like validation
+        self.guesses = 0
+        # In this pause:
+        self.last: tuple[Module, Line | None, bool] | None = None  # the last call in training mode, and its grad mode
+        self.idle: tuple[Module, Line | None] | None = None  # the last of those under no_grad
+        self.evaluated = False
+        self.inputs: Counter[object] = Counter()
+        self.unconfirmed: Report | None = None
+
+    def learn(self, scene: Scene) -> None:
+        for value in scene.trace.values:
+            masked = any(v.role is EntryRole.MASK and v.dtype.kind == "f" for v in value.inputs)
+            if masked and value.path and value.path[-1].module is not None:
+                self.dropping.add(key_of(value.path[-1].module))
+        modules = [group.module for value, _ in scene.uses[-1:] for group in value.path]
+        self.judged.update(key_of(module) for module in modules if module is not None)
+
+    def called(self, module: Module, args: tuple[Any, ...], line: Line | None, grad_enabled: bool) -> None:
+        self.confirm()
+        if not module.training or in_mc_dropout(module):
+            self.evaluated = True
+            return
+        if (self.last or not grad_enabled) and len(self.inputs) < MOST_INPUTS:
+            self.inputs[_fingerprint(module, args)] += 1
+        self.last = module, line, grad_enabled
+        self.idle = self.idle if grad_enabled else (module, line)
+
+    def backward(self, step: int) -> None:
+        if self.idle is not None and (report := self._guess(step)):
+            self.guessed, self.guesses = self.guessed or report, self.guesses + 1
+        self.last = self.idle = self.unconfirmed = None
+        self.evaluated = False
+        if self.inputs:
+            self.inputs.clear()
+
+    def validated(self, step: int) -> None:
+        """A validation score is logged. If the last call has a graph, it may yet turn out to be a training step."""
+        self.logs_validation = True
+        if self.last is not None and self.logged is None and not self._on_purpose():
+            self.unconfirmed = self._report(*(self.idle or self.last[:2]), step)
+            if self.idle is not None:
+                self.confirm()
+
+    def confirm(self) -> None:
+        self.logged, self.unconfirmed = self.logged or self.unconfirmed, None
+
+    def finding(self, steps: int) -> Report | None:
+        if self.logs_validation:
+            return self.logged or self.unconfirmed
+        # A pass under no_grad on most steps makes targets or picks actions, and is part of the training.
+        return (self.guessed or self._guess(steps)) if self.guesses <= steps / 2 else None
+
+    def _on_purpose(self) -> bool:
+        return self.evaluated or max(self.inputs.values(), default=0) >= MONTE_CARLO
+
+    def _guess(self, step: int) -> Report | None:
+        if self.idle is None or self.logs_validation or key_of(self.idle[0]) not in self.judged or self._on_purpose():
+            return None
+        return self.guessed or self._report(*self.idle, step)
+
+    def _report(self, model: Module, line: Line | None, step: int) -> Report | None:
+        active = {self.cast.name_of(m): effect for m in model.modules() if m.training and (effect := self._effect(m))}
+        if not active:
+            return None
+        summary = "The model is validated in training mode, so its scores are noisy and worse than they should be."
+        details = [
+            f"{effect}: {listed(name for name in active if active[name] == effect)}"
+            for effect in dict.fromkeys(active.values())
+        ]
+        fix = "call model.eval() before validating and model.train() after. To sample masks, use nn.utils.mc_dropout"
+        return Report("training mode", summary, None, line, details, fix, next(iter(active)), step)
+
+    def _effect(self, module: Module) -> str | None:
+        if isinstance(module, BatchNorm1d | BatchNorm2d | BatchNorm3d) and module.track_running_stats:
+            return "batch norm uses the validation batch's statistics, and learns them"
+        drops = any(kind.__module__ == Dropout.__module__ for kind in type(module).__mro__) and vars(module).get("p")
+        if drops or key_of(module) in self.dropping or (isinstance(module, MultiheadAttention) and module.dropout):
+            return "dropout is active"
+        return None
+
+
+def _fingerprint(module: Module, args: tuple[Any, ...]) -> object:
+    """A few numbers from all over the first tensor."""
+    data = next((leaf._data for leaf in leaves(args) if isinstance(leaf, Tensor)), None)
+    return id(module) if data is None else hash((id(module), data.shape, data.flat[:: data.size // 251 | 1].tobytes()))

@@ -1,0 +1,108 @@
+"""Looking inside compiled calls, which have no graph.
+
+A call that was replayed has no effects in Python. So it can be rehearsed: run once more, eagerly, from the state that
+it started in, after which everything is put back. The user gets the replay's results, to the last bit.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..engine.graph import Node
+from ..engine.state import enable_grad
+from ..engine.tensor import Tensor
+from ..engine.writes import store
+from ..ops.random import default_generator
+from ..optim import Optimizer
+from ..recording.restore import Restorer
+from ..tree import leaves
+from .listener import Backward, Call, Listener, only
+
+MOST_BYTES = 32 << 20  # of arguments that a journal keeps
+_rate_of = operator.itemgetter("lr")
+
+
+class Rehearsal(Listener):
+    """Runs compiled functions eagerly, and tells only the one who asked."""
+
+    def __init__(self, backward: Callable[[Sequence[Node], Backward], None], module: Callable[..., Any]) -> None:
+        self.backward, self.module = backward, module  # type: ignore[method-assign,assignment]
+
+    def compiled(self, compiled: Any, run: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return compiled.__wrapped__(*args, **kwargs)
+
+    def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], start: Restorer | None = None) -> Any:
+        """The function's result, from the state in `start` or else the present one. None if that fails."""
+        with only(self), Restorer(function, args, kwargs), suppress(Exception):
+            if start is not None:
+                start.close()
+            return function(*args, **kwargs)
+        return None
+
+
+class Piece(NamedTuple):
+    """A compiled call whose results are differentiated outside it, and are one node each in the graph."""
+
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    nodes: list[Node | None]
+
+
+def live_nodes(result: Any) -> list[Node | None]:
+    nodes = [leaf.grad_fn if isinstance(leaf, Tensor) else None for leaf in leaves(result)]
+    return [None if node is None or node.spent else node for node in nodes]
+
+
+def stand_ins_for(pieces: Iterable[Piece], graph: Iterable[Node], rehearsal: Rehearsal) -> dict[Node, Node]:
+    """For each result of a piece, the node of the same result when the piece runs eagerly."""
+    found, wanted = {}, set(graph)
+    for piece in pieces:
+        if not wanted.isdisjoint(piece.nodes):
+            with enable_grad():
+                eager = live_nodes(rehearsal.run(piece.function, piece.args, piece.kwargs))
+            pairs = zip(piece.nodes, eager, strict=False)
+            found |= {node: other for node, other in pairs if node is not None and other is not None and node in wanted}
+    return found
+
+
+class Journal:
+    """A checkpoint and the compiled steps since, from which the step that made a NaN can be run again.
+
+    A checkpoint for each step would cost a copy of the weights, because replays write them in place.
+    """
+
+    def __init__(self, functions: Iterable[Any], optimizers: Iterable[Optimizer], step: int) -> None:
+        self.roots = [list(functions), list(optimizers)]
+        self.checkpoint, self.step = Restorer(*self.roots), step
+        self.groups = [group for optimizer in self.roots[1] for group in optimizer.param_groups if "lr" in group]
+        self.calls: list[tuple[Any, ...]] = []
+
+    def note(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Between steps, a schedule changes the rates and drawing a batch moves the generator on."""
+        draws = int(default_generator.counter._data)
+        self.calls.append((function, args, kwargs, draws, *map(_rate_of, self.groups)))
+
+    def run_again(self, rehearsal: Rehearsal, before: Callable[[int], bool]) -> None:
+        """Rehearse the steps in turn, for as long as `before(step)` says so."""
+        with only(rehearsal), Restorer(*self.roots, [call[1:3] for call in self.calls]), suppress(Exception):
+            self.checkpoint.close()
+            for step, (function, args, kwargs, draws, *rates) in enumerate(self.calls, self.step):
+                if not before(step):
+                    break
+                store(default_generator.counter, np.asarray(draws, np.int64), None)
+                for group, rate in zip(self.groups, rates, strict=True):
+                    group["lr"] = rate
+                with enable_grad():
+                    function(*args, **kwargs)
+
+
+def longest_journal(arguments: Any, steps: int) -> int:
+    """At most `steps`, and fewer if their batches would take too much memory."""
+    size = sum(getattr(leaf._data if isinstance(leaf, Tensor) else leaf, "nbytes", 0) for leaf in leaves(arguments))
+    return min(steps, max(MOST_BYTES // (size + 500), 16))

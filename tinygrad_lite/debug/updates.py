@@ -1,0 +1,203 @@
+"""What happens to the parameters between backward passes.
+
+The optimizer is not asked. An array that we hold never changes, so comparing it with a parameter's present one shows
+each update, be it an optimizer's, a compiled step's or one written by hand.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import deque
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine.graph import Array
+from ..engine.tensor import Tensor
+from ..recording.trace import Line
+from ..viz.figures import number
+from .curves import Curve
+from .report import Report, listed
+from .scene import Cast, layer_name, size_of
+
+LONGEST_WAIT = 256  # backward passes for which to look out for an update
+FEWEST_STEPS = 5  # before a parameter that stays put is a finding
+# An update's size beside its weights'. About 1e-3 is usual.
+WILD, LARGE, SMALL = 0.3, 0.05, 5e-5
+
+
+class Age(Enum):
+    """Of the gradient in `.grad`."""
+
+    APPLIED = auto()  # the parameter has moved by it
+    ADDED_TO = auto()  # and then a backward pass found it still there
+
+
+class Update(NamedTuple):
+    ratio: float  # the median over the layers
+    largest: float
+    layer: str  # with the largest ratio
+    step: int
+
+
+def _differs(before: Array, now: Array) -> bool:
+    return before is not now and not np.array_equal(before, now)
+
+
+def _holds_gradient(parameter: Tensor) -> bool:
+    grad = parameter.grad
+    return grad is not None and bool(np.any(grad._data.flat[:64]) or np.any(grad._data))
+
+
+class Updates:
+    def __init__(self, cast: Cast) -> None:
+        self.cast = cast
+        self.ratios: dict[str, Curve] = {}
+        self.recent: deque[Update] = deque(maxlen=5)
+        self.first: Update | None = None
+        self.first_wild: Update | None = None
+        self.largest = 0.0
+        self.stale: Report | None = None
+        self.met: set[Tensor] = set()
+        self.unmoved: dict[Tensor, Array] = {}  # with their first values
+        self.ungraded: list[Tensor] = []  # those that no gradient has reached yet
+        self.count = self.discarded = 0  # updates seen, and gradients that were zeroed with none
+        self.line: Line | None = None  # of the latest sampled backward()
+        # While we look out for an update:
+        self.held: dict[Tensor, Array] = {}
+        self.ages: dict[Tensor, Age] = {}
+        self.leftover = False  # whether the last backward pass added to a gradient
+        self.since = 0
+
+    def hold(self, step: int, line: Line | None) -> None:
+        """After a sampled backward pass."""
+        new = [parameter for parameter in self.cast.parameters if parameter not in self.met]
+        self.met.update(new)
+        self.unmoved |= {parameter: parameter._data for parameter in new}
+        self.ungraded += new
+        self.held = {parameter: parameter._data for parameter in self.cast.parameters if parameter.requires_grad}
+        self.since, self.line = step, line
+
+    def note_gradients(self) -> None:
+        self.ungraded = [parameter for parameter in self.ungraded if parameter.grad is None]
+
+    def look_at_parameters(self, step: int) -> None:
+        """At any time, but not twice in the course of one update."""
+        self.unmoved = {p: first for p, first in self.unmoved.items() if not _differs(first, p._data)}
+        moved = [parameter for parameter, before in self.held.items() if _differs(before, parameter._data)]
+        if moved:
+            self._measure(moved, step)
+            stale = [parameter for parameter in moved if self.ages.get(parameter) is Age.ADDED_TO]
+            self.stale = self.stale or (self._stale_report(stale, step) if stale else None)
+            self.held |= {parameter: parameter._data for parameter in moved}
+            self.ages |= dict.fromkeys(moved, Age.APPLIED)
+        if (moved and not self.leftover) or self.stale and moved or step > self.since + LONGEST_WAIT:
+            self.held, self.ages = {}, {}
+
+    def look_at_gradients(self) -> None:
+        """Just before a backward pass. A GAN's generator leaves gradients in its critic, but they are zeroed unused."""
+        holding = {parameter for parameter in self.cast.parameters if _holds_gradient(parameter)}
+        self.discarded += bool(self.held and not holding and not self.count)
+        if self.ages:
+            self.ages = {parameter: Age.ADDED_TO for parameter in self.ages if parameter in holding}
+            self.held = self.held if self.ages else {}
+        self.leftover = bool(holding)
+
+    def _measure(self, moved: list[Tensor], step: int) -> None:
+        ratios: dict[str, float] = {}
+        for parameter in [parameter for parameter in moved if parameter.ndim > 1] or moved:
+            before, layer = self.held[parameter], layer_name(self.cast.parameters[parameter])
+            if layer not in ratios and before.shape == parameter.shape and 0 < (size := size_of(before)) < math.inf:
+                with np.errstate(all="ignore"):
+                    ratios[layer] = size_of(parameter._data - before) / size
+        self.count += 1
+        ratios = {layer: ratio for layer, ratio in ratios.items() if not math.isnan(ratio)}
+        if not ratios:
+            return
+        for layer, ratio in ratios.items():
+            self.ratios.setdefault(layer, Curve()).add(step, ratio)
+        layer = max(ratios, key=ratios.__getitem__)
+        update = Update(statistics.median(ratios.values()), ratios[layer], layer, step)
+        self.recent.append(update)
+        self.first, self.largest = self.first or update, max(self.largest, update.largest)
+        self.first_wild = self.first_wild or (update if update.ratio > WILD else None)
+
+    def _stale_report(self, stale: list[Tensor], step: int) -> Report:
+        names = [self.cast.parameters[parameter] for parameter in stale]
+        summary = "Gradients are not zeroed between updates, so each update also repeats all those before it."
+        details = [f"backward() added to a gradient that had already been applied, in {listed(names)}"]
+        fix = "call optimizer.zero_grad() after each optimizer.step(), or before backward()"
+        return Report("stale gradient", summary, "backward", self.line, details, fix, layer_name(names[0]), step)
+
+    def learning_rate(self, loss: Curve, peak: float, steps: int, starved: bool) -> Report | None:
+        """The size of the updates accuses, and the loss must bear it out: Adam's first steps are large, and fine.
+
+        If the layers are `starved` of gradient, small updates are no fault of the rate.
+        """
+        (early, late), first = loss.ends(), abs(loss.first)
+        wild, usual = self.first_wild, sorted(self.recent)[len(self.recent) // 2] if self.recent else None
+        stuck = steps >= 20 and not late < 0.9 * first
+        if wild and (peak > (3 if wild.ratio > 1 else 10) * first > 0 or stuck and first > 0):
+            return self._rate_report(
+                wild, "large", f"the loss began at {number(loss.first)}, and reached {number(peak)}"
+            )
+        if usual and usual.ratio > LARGE and (stuck and late > 1.1 * first > 0 or peak > 100 * first > 0):
+            return self._rate_report(usual, "large", f"the loss has gone from {number(loss.first)} to {number(late)}")
+        if usual and self.first and steps >= 10 and self.largest < SMALL and not late < early - 0.05 * abs(early):
+            warming_up = self.recent[-1].largest > 3 * self.first.largest
+            evidence = f"in {steps:,} steps the loss has gone from {number(early)} to {number(late)}"
+            return None if warming_up or starved else self._rate_report(self.first, "small", evidence)
+        return None
+
+    def _rate_report(self, update: Update, size: str, evidence: str) -> Report:
+        summary = (
+            f"The updates are too {size} for the weights: one step changes {update.layer} "
+            f"by {number(update.largest)} times its size, where about 0.001 is usual."
+        )
+        rates = [rate for p, rate in self.cast.rates().items() if p in self.cast.parameters and rate is not None]
+        fix = "lower the learning rate" if size == "large" else "raise the learning rate"
+        fix += f", which is {number(float(max(rates)))}," if rates else ""
+        fix += " by a factor of 10 at a time"
+        return Report("learning rate", summary, None, self.line, [evidence], fix, update.layer, update.step)
+
+    def not_trained(self, steps: int, ended: bool, first_uses: dict[Tensor, Line | None]) -> Report | None:
+        cast, rates = self.cast, self.cast.rates()
+        if steps < FEWEST_STEPS or not (self.count > 1 or self.discarded > 1 or ended and not self.count):
+            return None
+        still = [parameter for parameter in self.unmoved if parameter.requires_grad]
+        if cast.model is None and self.count:  # a model that only judges another, or is set aside, was not asked about
+            idle = [model for model in cast.models if all(p in self.unmoved for p in model.parameters())]
+            still = [p for p in still if p not in {parameter for model in idle for parameter in model.parameters()}]
+        ungraded = set(self.ungraded)
+        graded = [parameter for parameter in still if parameter not in ungraded]
+        if outside := [p for p in graded if p not in rates and (rates or self.count)]:
+            return left_out([cast.parameters[p] for p in outside], first_uses.get(outside[0]) or self.line)
+        if graded and not self.count and (not self.unmoved.keys() < self.met):
+            return self._nothing_moves(steps, [rates.get(parameter) for parameter in graded])
+        if names := [cast.parameters[p] for p in self.ungraded if p in set(still)]:
+            summary = f"No gradient has reached {listed(names)} in {steps:,} backward passes."
+            fix = (
+                "look for a layer that forward never calls, or a .detach(), no_grad() or .item() after it; "
+                "debug.explain_grad finds the line. If it is meant to rest, call .requires_grad_(False)"
+            )
+            return Report("not trained", summary, None, self.line, (), fix, layer_name(names[0]), 1)
+        return None
+
+    def _nothing_moves(self, steps: int, rates: list[float | None]) -> Report:
+        summary = f"No parameter has changed in {steps:,} backward passes, although they get gradients."
+        if rates[0] is not None and rates[0] < 1e-6:
+            fix = f"raise the learning rate, which is {number(float(rates[0]))}"
+            return Report("learning rate", summary, None, self.line, (), fix, step=1)
+        fix = "call optimizer.step() after backward() and before zero_grad(), on an optimizer of this very model"
+        return Report("not trained", summary, None, self.line, (), fix, step=1)
+
+
+def left_out(names: list[str], line: Line | None) -> Report:
+    summary = f"No optimizer moves {listed(names)}, although gradients arrive there."
+    fix = (
+        "give the optimizer model.parameters(), after the last layer is added or replaced. "
+        "If they are meant to stay, call .requires_grad_(False), which also saves time"
+    )
+    return Report("not trained", summary, None, line, (), fix, layer_name(names[0]))
