@@ -12,7 +12,9 @@ import numpy as np
 from ..engine.graph import Array
 from ..engine.op import Kind
 from ..engine.primitives import sum_to, unreduce
+from ..ops.convolution import CONV, CONV_TRANSPOSE
 from ..ops.products import LINEAR
+from ..recording.revisions import rebuilt
 from ..recording.trace import Entry
 
 Index: TypeAlias = tuple[int, ...]
@@ -29,28 +31,34 @@ def only(index: Index, value: Entry) -> Marks:
     return marks
 
 
+def is_product(value: Entry) -> bool:
+    """Whether the op multiplies its first two inputs, and perhaps adds a third."""
+    return value.op is not None and (value.op.kind is Kind.BILINEAR or value.op in (LINEAR, CONV, CONV_TRANSPOSE))
+
+
 def _moves_elements(value: Entry, position: int) -> bool:
     """Whether the op is linear in this input, or selects from it. Marks then pass through as numbers do."""
     op = value.op
     assert op is not None
     differentiable = op.joint_rule or (position < len(op.rules) and op.rules[position])
-    linear = op.kind in (Kind.LINEAR, Kind.BILINEAR) or op is LINEAR or op.selects
-    return bool(linear and differentiable and value.args[position].dtype.kind == "f")
+    linear = op.kind is Kind.LINEAR or is_product(value) or op.selects or op.routes
+    return bool(linear and differentiable and value.stored_args[position].dtype.kind == "f")
 
 
 def _ones(value: Entry) -> list[Array]:
     """The operands with 1 for every float. Indices and conditions stay."""
-    return [np.ones(arg.shape, np.float32) if arg.dtype.kind == "f" else arg for arg in value.args]
+    return [np.ones(arg.shape, np.float32) if arg.dtype.kind == "f" else rebuilt(arg) for arg in value.stored_args]
 
 
 def feeding(value: Entry, position: int, marks: Marks) -> Marks:
     """The elements of an input that go into the marked elements of the result."""
-    op, shape = value.op, value.args[position].shape
+    op, shape = value.op, value.stored_args[position].shape
     assert op is not None
     weights = np.asarray(marks, np.float32)
     if _moves_elements(value, position):
         rule: Any = op.joint_rule or op.rules[position]
-        part = rule(weights, weights, *_ones(value), **value.options)
+        values = (value.data, *value.args) if op.routes else (weights, *_ones(value))  # a route depends on the numbers
+        part = rule(weights, *values, **value.options)
         weights = part[position] if op.joint_rule else part
     elif op.kind is Kind.ROWWISE:
         weights = weights.sum(value.options["dims"], keepdims=True)
