@@ -101,7 +101,7 @@ def _losses(trace: Trace, start: Entry, elements: Marks) -> tuple[list[tuple[Ent
 
 def _factor(trace: Trace, user: Entry, position: int, marks: Marks, reached: Marks) -> float | None:
     if user.op is MEAN or (user.op is DIV and user.inputs[1].role is EntryRole.NUMBER):
-        return None  # a mean is no fault
+        return 1  # a mean is no fault
     grad = np.asarray(user.grad)
     # If the op leaves these elements out, compare with the gradient that the others get.
     arrives = np.abs(grad[reached] if reached.any() else grad).max(initial=0)
@@ -129,7 +129,10 @@ def _exploding(factors: list[tuple[Entry, float]], lead: str) -> Report:
     if not growing:
         return Report("exploding", f"{lead} it is the sum of very many contributions.", fix=EXPLODING_FIX)
     op, value, count, factor = most_shrinking(growing)
-    details = [*context_of(value), f"the worst is {op.name}, whose {count} uses multiply it by about {number(1 / factor)}"]
+    details = [
+        *context_of(value),
+        f"the worst is {op.name}, whose {count} uses multiply it by about {number(1 / factor)}",
+    ]
     return Report("exploding", f"{lead} it grows on its way back.", op.name, value.line, details, EXPLODING_FIX)
 
 

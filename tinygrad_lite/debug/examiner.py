@@ -14,7 +14,7 @@ from .curves import Curve, overfitting
 from .mistakes import broadcast, double_softmax
 from .modes import Modes
 from .report import Report, roots_first
-from .scene import Cast, Scene, owner_of
+from .scene import BLOWN_UP, Cast, Scene, owner_of
 from .updates import Updates
 from .vitals import FEWEST_ROWS, SATURATED, Sizes, Units, dead_relu, relus, saturated
 
@@ -49,7 +49,8 @@ class Examiner:
             self.keep(None if cause in self.found else find(scene))
         if "nan" not in self.found and self.keep(nan_of(scene)):
             return
-        self.keep(sizes.exploding())
+        # A model that learns large targets must grow large, and its gradients with it.
+        self.keep(None if BLOWN_UP < self.loss.first > scene.loss / 2 and self.samples > 1 else sizes.exploding())
         # Once the loss has fallen far, flat activations are how a model says that it is sure.
         learnt = self.loss.ends()[1] < 0.5 * self.loss.first
         passing = [dead_relu(units, 0.9 if learnt else 0), saturated(scene, 0.95 if learnt else SATURATED)]

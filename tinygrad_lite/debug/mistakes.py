@@ -9,7 +9,7 @@ from ..engine.primitives import CAST, CLONE, RESHAPE, SUM
 from ..nn.classification import CROSS_ENTROPY
 from ..ops.elementwise import MUL, NEG
 from ..ops.functions import LOGADDEXP, SIGMOID
-from ..ops.reduce import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX
+from ..ops.reduce import LOG_SOFTMAX, LOGSUMEXP, MEAN, SOFTMAX
 from ..recording.trace import Entry, EntryRole
 from ..viz.figures import number
 from .report import Report, context_of, expression_of, symbol_of
@@ -89,7 +89,7 @@ def broadcast(scene: Scene) -> Report | None:
 
 def _sums(value: Entry) -> bool:
     assert value.op is not None
-    return value.op is SUM or (value.op.kind is Kind.REDUCTION and value.size == 1)
+    return value.op in (SUM, MEAN) or (value.op.kind is Kind.REDUCTION and value.size == 1)
 
 
 def _column_and_row(value: Entry) -> list[Entry]:

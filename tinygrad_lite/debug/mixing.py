@@ -16,6 +16,7 @@ from ..engine.graph import Array
 from ..engine.op import Kind
 from ..engine.primitives import RESHAPE, SUM
 from ..ops.elementwise import DIV, MUL, SUB
+from ..ops.reduce import MEAN
 from ..recording.trace import Entry, Trace, users_of
 from ..viz.elements import Marks
 from ..viz.figures import percent
@@ -74,7 +75,7 @@ def _follow(trace: Trace, batch: Entry, axis: int, output: Entry) -> Spread | No
                 spread = _through(value, spreads)
             except Exception:  # the new numbers do not fit, say because a shape depends on them
                 return None
-            is_statistic = value.op is SUM or value.op.kind is Kind.REDUCTION
+            is_statistic = value.op in (SUM, MEAN) or value.op.kind is Kind.REDUCTION
             if not (spread.mixer is value and (value.size == 1 or is_statistic and value.size in statistics)):
                 spreads[value] = spread
         if value is output:
@@ -159,7 +160,7 @@ def _by_accident(spread: Spread) -> bool:
         shape = layers[-1].passed[0].shape
         if len(shape) > 2:
             return bool(min(shape[:2]) > 1)
-    return mixer.op is SUM or mixer.op.kind in (Kind.ROWWISE, Kind.REDUCTION)
+    return mixer.op in (SUM, MEAN) or mixer.op.kind in (Kind.ROWWISE, Kind.REDUCTION)
 
 
 def _report(batch: Entry, output: Entry, axis: int, spread: Spread) -> Report:

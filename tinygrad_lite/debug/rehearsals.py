@@ -7,8 +7,8 @@ it started in, after which everything is put back. The user gets the replay's re
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,9 +36,15 @@ class Rehearsal(Listener):
     def compiled(self, compiled: Any, run: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return compiled.__wrapped__(*args, **kwargs)
 
+    @contextmanager
+    def undone(self, *roots: object) -> Iterator[None]:
+        """Nothing that happens in this block lasts, not even an error."""
+        with only(self), Restorer(*roots), suppress(Exception):
+            yield
+
     def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], start: Restorer | None = None) -> Any:
         """The function's result, from the state in `start` or else the present one. None if that fails."""
-        with only(self), Restorer(function, args, kwargs), suppress(Exception):
+        with self.undone(function, args, kwargs):
             if start is not None:
                 start.close()
             return function(*args, **kwargs)
@@ -90,7 +96,7 @@ class Journal:
 
     def run_again(self, rehearsal: Rehearsal, before: Callable[[int], bool]) -> None:
         """Rehearse the steps in turn, for as long as `before(step)` says so."""
-        with only(rehearsal), Restorer(*self.roots, [call[1:3] for call in self.calls]), suppress(Exception):
+        with rehearsal.undone(*self.roots, [call[1:3] for call in self.calls]):
             self.checkpoint.close()
             for step, (function, args, kwargs, draws, *rates) in enumerate(self.calls, self.step):
                 if not before(step):

@@ -19,6 +19,7 @@ from ..recording.trace import Entry, Trace, users_of
 from ..viz.figures import rms
 
 Optimizers: TypeAlias = Optimizer | Iterable[Optimizer] | None
+BLOWN_UP = 100  # an rms that no sound model starts out with
 MOST_MODELS = 16  # that are discovered: a script may build a new one on every step
 
 
@@ -167,6 +168,10 @@ class Scene:
     def layer_of(self, value: Entry) -> str:
         """The name of the layer with parameters that this value last came through, or "" if it is not watched."""
         return layer_name(self.parameters[self.source[value][1]]) if value in self.source else ""
+
+    def excuse(self) -> float:
+        """The loss, if it may be large because the targets are, and not because the model's results have blown up."""
+        return self.loss if not self.uses or size_of(self.uses[-1][0].data) < BLOWN_UP else 1
 
     def name_values(self) -> None:
         """Give values the names of the user's variables, for a message."""

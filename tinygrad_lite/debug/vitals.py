@@ -182,9 +182,10 @@ class Sizes:
             return None
         worst = max(sizes, key=sizes.__getitem__)
         size, name, value = sizes[worst], scene.parameters[worst], self.first_use[worst]
+        excuse = scene.excuse()
         last = self.grads[self.weights[-1]] if self.weights else size
-        sprouts = size > SPROUTED * last > 0 and judge_gradient(100 * size, scene.loss) == "exploding"
-        if judge_gradient(size, scene.loss) != "exploding" and not sprouts:
+        sprouts = size > SPROUTED * last > 0 and judge_gradient(100 * size, excuse) == "exploding"
+        if judge_gradient(size, excuse) != "exploding" and not sprouts:
             return None
         assert value.op is not None
         details = [*context_of(value), f"the loss is {number(scene.loss)}", *self._across("gradients", self.by_layer())]

@@ -131,7 +131,7 @@ class Watcher(Listener):
         if "nan" in examiner.found and not due:
             return
         self.lines.note(bool(self.pieces))
-        trace = trace_of_saved(roots, saved, stand_ins_for(self.pieces, saved, Rehearsal(_run_backward, self.module)))
+        trace = trace_of_saved(roots, saved, stand_ins_for(self.pieces, saved, self.rehearsal))
         self.lines.note(False)
         self.lines.give_to(trace)
         owners = {node.notes.owner(): grad for node, grad in found.items() if node.notes and node.notes.owner}
@@ -166,7 +166,8 @@ class Watcher(Listener):
             return run(args, kwargs)
         if not self.habits:
             return self._test(module, run, args, kwargs)
-        Rehearsal(_run_backward, self.module).run(module, args, kwargs)
+        with self.rehearsal.undone(module, args, kwargs):
+            self._test(module, run, args, kwargs)
         return run(args, kwargs)
 
     def _test(self, module: Module, run: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -295,10 +296,6 @@ class Watcher(Listener):
             f"A NaN or an inf arose in the last {len(journal.calls):,} compiled steps, but not when they ran again."
         )
         examiner.keep(Report("nan", summary, fix="watch the loop without compile, to see the step itself"))
-
-
-def _run_backward(roots: Sequence[Node], run: Backward) -> None:
-    run()
 
 
 def _number(loss: Any) -> float:

@@ -34,7 +34,7 @@ def bad(array: Array | None) -> Marks:
 def find_fault(trace: Trace) -> Fault | None:
     root = trace.root
     if bad(root.data).any():
-        if not all(held(value.data) and all(map(held, value.args[1:])) for value in trace.values):
+        if not all(held(value.stored) and all(map(held, value.stored_args[1:])) for value in trace.values):
             return None
         return Fault(_forward_origin(Element(root, first(bad(root.data)))), root)
     leaf = next((value for value in trace.values if value.op is None and bad(value.grad).any()), None)
@@ -103,8 +103,7 @@ def _backward_origin(trace: Trace, leaf: Entry) -> Fault:
     users = users_of(trace.values)
     value, at = leaf, first(bad(leaf.grad))
     while True:
-        sent = [(use, trace.parts[use].summed) for use in users[value] if use in trace.parts]
-        use = next((use for use, part in sent if bad(part)[at]), None)
+        use = next((use for use in users[value] if use in trace.parts and bad(trace.parts[use].summed)[at]), None)
         if use is None:  # finite contributions that overflow in their sum
             return Fault(Element(value, at), leaf)
         user, position = use
