@@ -7,11 +7,13 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ..engine.tensor import Tensor
-from ..recording.trace import Line
+from ..recording.recorder import Recorder
+from ..recording.trace import Entry
 from .check import nan_of
 from .curves import Curve, overfitting
+from .gradient import why_missing
 from .mistakes import broadcast, double_softmax
+from .mixing import mixed_samples
 from .modes import Modes
 from .report import Report, roots_first
 from .scene import BLOWN_UP, Cast, Scene, owner_of
@@ -33,14 +35,15 @@ class Examiner:
         self.dead: dict[str, Curve] = {}
         self.found: dict[str | None, Report] = {}
         self.sightings: Counter[str | None] = Counter()
-        self.first_uses: dict[Tensor, Line | None] = {}
         self.few_rows: dict[str, tuple[Units, ...]] = {}
 
     def examine(self, scene: Scene) -> None:
         self.samples += 1
         self.modes.learn(scene)
         for value, _ in reversed(scene.uses):
-            self.first_uses |= {p: value.line for v in value.inputs if (p := owner_of(v)) in self.cast.parameters}
+            self.updates.first_uses |= {
+                p: value.line for v in value.inputs if (p := owner_of(v)) in self.cast.parameters
+            }
         sizes, units = Sizes(scene), self._pooled(relus(scene))
         self._plot(self.results, sizes.results.items())
         self._plot(self.gradients, sizes.by_layer().items())
@@ -58,6 +61,16 @@ class Examiner:
             if report is None and self.sightings[cause] == 1:
                 del self.found[cause], self.sightings[cause]
             self.sightings[cause] += self.keep(report)
+
+    def examine_call(self, recorder: Recorder, given: list[Entry]) -> None:
+        """One recorded call of a model."""
+        trace = recorder.trace
+        self.cast.name_layers(trace)
+        self.keep(mixed_samples(trace, given, trace.results))
+        reached = trace.reached()
+        for parameter in [p for p in self.updates.ungraded if p.requires_grad][:1]:
+            if (value := trace.find(parameter)) is not None and value not in reached:
+                self.updates.cuts[parameter] = why_missing(recorder, parameter, self.cast.parameters[parameter])
 
     def _pooled(self, layers: dict[str, Units]) -> dict[str, Units]:
         """With small batches, the rows of several samples count together."""
@@ -90,7 +103,7 @@ class Examiner:
         rate = updates.learning_rate(self.loss, self.peak, self.steps, starved=not found.keys().isdisjoint(PASSING))
         over_time = [
             updates.stale or rate,  # gradients that pile up make large updates at any rate
-            updates.not_trained(self.steps, ended, self.first_uses),
+            updates.not_trained(self.steps, ended),
             self.modes.finding(self.steps),
             overfitting(self.logged, self.loss),
         ]

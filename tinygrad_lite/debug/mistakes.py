@@ -12,7 +12,7 @@ from ..ops.functions import LOGADDEXP, SIGMOID
 from ..ops.reduce import LOG_SOFTMAX, LOGSUMEXP, MEAN, SOFTMAX
 from ..recording.trace import Entry, EntryRole
 from ..viz.figures import number
-from .report import Report, context_of, expression_of, symbol_of
+from .report import Report, context_of
 from .scene import Scene
 
 # For each op that makes probabilities, the ops that take logits and so should never be given its result.
@@ -32,7 +32,7 @@ def double_softmax(scene: Scene) -> Report | None:
             low, high = (number(float(end(first.data))) for end in (np.min, np.max))
             details = [
                 *context_of(first),
-                f"{expression_of(first)} lies in [{low}, {high}], so the model can never be confident",
+                f"{first.name or 'it'} lies in [{low}, {high}], so the model can never be confident",
                 f"{name} takes it for logits" + (f" at {second.line}" if second.line else ""),
             ]
             summary = f"The result of {first.op.name} goes into {name}, which turns it into probabilities again."
@@ -109,6 +109,10 @@ def _pairs_by_accident(value: Entry) -> bool:
     return not (given_an_axis and column.node is not None and len(column.inputs[0].shape) < len(column.shape))
 
 
+def _called(scene: Scene, value: Entry) -> str:
+    return value.name or (f"what comes from {layer}" if (layer := scene.layer_of(value)) else "the other")
+
+
 def _broadcast_report(scene: Scene, value: Entry) -> Report:
     assert value.op is not None
     scene.name_values()
@@ -119,8 +123,8 @@ def _broadcast_report(scene: Scene, value: Entry) -> Report:
     )
     details = [
         *context_of(value),
-        f"{symbol_of(column)} has shape {column.shape}, and {symbol_of(row)} has {row.shape}",
+        f"{_called(scene, column)} has shape {column.shape}, and {_called(scene, row)} has {row.shape}",
         f"the loss adds up {value.size:,} pairs in place of {column.size:,}",
     ]
-    fix = "give both the same shape, with .squeeze(-1) or .view_as(). For all pairs, write a[:, None] and b[None]"
+    fix = "give both the same shape, with .squeeze(-1) or .view_as(). If you do want all pairs, give each a new axis"
     return Report("broadcast", summary, value.op.name, value.line, details, fix, scene.layer_of(value))

@@ -21,7 +21,8 @@ h1 { font-size: 1.3rem } h2 { font-size: 1.05rem; margin: 1.6rem 0 .4rem }
 article { border-left: 4px solid #c62828; background: #fdf5f5; padding: .5rem .9rem; margin: .6rem 0 }
 article p { margin: .2rem 0; overflow-wrap: anywhere } code { font-size: .85em } small { color: #5b6472 }
 svg { width: 100%; height: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .15rem .9rem; text-align: right; border-bottom: 1px solid #e3e6eb } tr > :first-child { text-align: left }
+th, td { padding: .15rem .9rem; text-align: right; border-bottom: 1px solid #e3e6eb }
+tr > :first-child { text-align: left }
 """
 
 
@@ -96,8 +97,8 @@ def _layers(measures: Mapping[str, Mapping[str, Curve]], layers: list[str]) -> s
     named = [layers[round(i * (len(layers) - 1) / (MOST_IN_LEGEND - 1))] for i in range(MOST_IN_LEGEND)]
     named = list(dict.fromkeys(named))
     handles = [Line2D([], [], color=colours[layer]) for layer in named]
-    title = f"{len(named)} of {len(layers)} layers" if len(named) < len(layers) else None
-    figure.legend(handles, map(_plain, named), loc="outside lower center", ncols=4, frameon=False, title=title)
+    caption = f"{len(named)} of {len(layers)} layers" if len(named) < len(layers) else None
+    figure.legend(handles, map(_plain, named), loc="outside lower center", ncols=4, frameon=False, title=caption)
     return _svg(figure)
 
 

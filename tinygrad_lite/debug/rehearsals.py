@@ -67,7 +67,8 @@ def live_nodes(result: Any) -> list[Node | None]:
 
 def stand_ins_for(pieces: Iterable[Piece], graph: Iterable[Node], rehearsal: Rehearsal) -> dict[Node, Node]:
     """For each result of a piece, the node of the same result when the piece runs eagerly."""
-    found, wanted = {}, set(graph)
+    found: dict[Node, Node] = {}
+    wanted = set(graph)
     for piece in pieces:
         if not wanted.isdisjoint(piece.nodes):
             with enable_grad():

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..engine.graph import LEAF, Array
+from ..engine.graph import LEAF, Array, Node
 from ..engine.tensor import Tensor
 from ..nn import Module, Parameter
 from ..optim import Optimizer
@@ -93,6 +93,12 @@ class Cast:
     def name_of(self, module: Module) -> str:
         return self.modules.get(key_of(module), ("",))[0] or type(module).__name__
 
+    def name_layers(self, trace: Trace) -> None:
+        for path in {value.path for value in trace.everything}:
+            for group in path:
+                if group.module is not None and key_of(group.module) in self.modules:
+                    group.name = self.modules[key_of(group.module)][0]
+
     def rates(self) -> dict[Tensor, Any]:
         """The learning rate of each parameter that an optimizer holds."""
         groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
@@ -109,9 +115,12 @@ def _within_reach(namespaces: list[Mapping[str, Any]]) -> list[tuple[str, object
 
 
 def owner_of(value: Entry) -> Tensor | None:
+    return None if value.node is None else tensor_of(value.node)
+
+
+def tensor_of(node: Node) -> Tensor | None:
     """The tensor of a leaf."""
-    node = value.node
-    return node.notes.owner() if node and node.op is LEAF and node.notes and node.notes.owner else None
+    return node.notes.owner() if node.op is LEAF and node.notes and node.notes.owner else None
 
 
 def layer_name(parameter: str) -> str:
@@ -138,7 +147,7 @@ class Scene:
         for value in reversed(trace.values):
             if value in self.learns or self.source.get(value, (None,))[0] is value:
                 self.learns.update(value.inputs)
-        self._name_layers()
+        self.cast.name_layers(self.trace)
 
     def _place(self, value: Entry, grads: Mapping[Tensor, Array] | None) -> None:
         if (owner := owner_of(value)) is not None:
@@ -159,12 +168,6 @@ class Scene:
             elif earlier := [self.source[operand] for operand in value.inputs if operand in self.source]:
                 self.source[value] = min(earlier, key=lambda use: use[0].node.order if use[0].node else 0)
 
-    def _name_layers(self) -> None:
-        for path in {value.path for value in self.trace.values}:
-            for group in path:
-                if group.module is not None and key_of(group.module) in self.cast.modules:
-                    group.name = self.cast.modules[key_of(group.module)][0]
-
     def layer_of(self, value: Entry) -> str:
         """The name of the layer with parameters that this value last came through, or "" if it is not watched."""
         return layer_name(self.parameters[self.source[value][1]]) if value in self.source else ""
@@ -178,7 +181,7 @@ class Scene:
         if not self._named:
             self._named = True
             name_everything(self.trace, callers(), self.cast.model)
-            self._name_layers()
+            self.cast.name_layers(self.trace)
 
     def walk_back(self, parts: bool = False) -> None:
         """Give every value its gradient."""

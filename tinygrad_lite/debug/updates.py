@@ -63,6 +63,8 @@ class Updates:
         self.met: set[Tensor] = set()
         self.unmoved: dict[Tensor, Array] = {}  # with their first values
         self.ungraded: list[Tensor] = []  # those that no gradient has reached yet
+        self.cuts: dict[Tensor, Report] = {}  # why, if a recorded call showed it
+        self.first_uses: dict[Tensor, Line | None] = {}
         self.count = self.discarded = 0  # updates seen, and gradients that were zeroed with none
         self.line: Line | None = None  # of the latest sampled backward()
         # While we look out for an update:
@@ -162,27 +164,32 @@ class Updates:
         fix += " by a factor of 10 at a time"
         return Report("learning rate", summary, None, self.line, [evidence], fix, update.layer, update.step)
 
-    def not_trained(self, steps: int, ended: bool, first_uses: dict[Tensor, Line | None]) -> Report | None:
+    def not_trained(self, steps: int, ended: bool) -> Report | None:
         cast, rates = self.cast, self.cast.rates()
         if steps < FEWEST_STEPS or not (self.count > 1 or self.discarded > 1 or ended and not self.count):
             return None
         still = [parameter for parameter in self.unmoved if parameter.requires_grad]
         if cast.model is None and self.count:  # a model that only judges another, or is set aside, was not asked about
             idle = [model for model in cast.models if all(p in self.unmoved for p in model.parameters())]
-            still = [p for p in still if p not in {parameter for model in idle for parameter in model.parameters()}]
+            aside = {parameter for model in idle for parameter in model.parameters()}
+            still = [parameter for parameter in still if parameter not in aside]
         ungraded = set(self.ungraded)
         graded = [parameter for parameter in still if parameter not in ungraded]
         if outside := [p for p in graded if p not in rates and (rates or self.count)]:
-            return left_out([cast.parameters[p] for p in outside], first_uses.get(outside[0]) or self.line)
-        if graded and not self.count and (not self.unmoved.keys() < self.met):
+            return left_out([cast.parameters[p] for p in outside], self.first_uses.get(outside[0]) or self.line)
+        if graded and not self.count and len(self.unmoved) == len(self.met):
             return self._nothing_moves(steps, [rates.get(parameter) for parameter in graded])
-        if names := [cast.parameters[p] for p in self.ungraded if p in set(still)]:
+        if missed := [parameter for parameter in still if parameter in ungraded]:
+            names = [cast.parameters[parameter] for parameter in missed]
             summary = f"No gradient has reached {listed(names)} in {steps:,} backward passes."
+            if cut := self.cuts.get(missed[0]):
+                details = [cut.summary, *cut.details]
+                return Report("not trained", summary, cut.op, cut.where, details, cut.fix, layer_name(names[0]))
             fix = (
                 "look for a layer that forward never calls, or a .detach(), no_grad() or .item() after it; "
                 "debug.explain_grad finds the line. If it is meant to rest, call .requires_grad_(False)"
             )
-            return Report("not trained", summary, None, self.line, (), fix, layer_name(names[0]), 1)
+            return Report("not trained", summary, None, self.line, (), fix, layer_name(names[0]))
         return None
 
     def _nothing_moves(self, steps: int, rates: list[float | None]) -> Report:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import copy
 import functools
 import math
+import warnings
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,10 +23,9 @@ from ..recording.recorder import Recorder, tensors_in
 from ..recording.restore import Restorer
 from .examiner import Examiner
 from .listener import Backward, Call, Lines, Listener, Saved, save_graph, trace_of_saved, users_line
-from .mixing import mixed_samples
 from .rehearsals import Journal, Piece, Rehearsal, live_nodes, longest_journal, stand_ins_for
 from .report import Report
-from .scene import Scene, key_of, size_of
+from .scene import Scene, key_of, size_of, tensor_of
 
 LONGEST_GAP = 500  # steps between samples. Before that, each gap is half of the steps so far
 LONGEST_JOURNAL = 64  # compiled steps between checkpoints. Both grow by as much as compiling speeds a step up
@@ -100,23 +101,21 @@ class Watcher(Listener):
         finally:
             self.in_backward = False
         self.modes.backward(examiner.steps)
-        if self.cast.model is None or self._reaches_the_model(found):
+        if self.cast.model is None or any(tensor_of(node) in self.cast.parameters for node in found):
             self._count(loss)
             squares = _squares(found)
             if due or not (squares <= JUMP**2 * self.usual_squares and loss <= JUMP * self.usual_loss):
-                self._sample(roots, saved, found, due)
+                with harmless():
+                    self._sample(roots, saved, found, due)
+            if due:
+                gap = examiner.steps if self.is_rehearsing() and examiner.steps > 8 else examiner.steps // 2
+                self.next_sample = examiner.steps + max(min(gap, int(LONGEST_GAP * self.speed_up)), 1)
             self.usual_loss, self.usual_squares = max(self.usual_loss, abs(loss)), max(self.usual_squares, squares)
             if updates.ungraded:
                 updates.note_gradients()
             if examiner.steps + 1 >= self.next_sample:
                 self.lines.note(True)
         self.pieces.clear()
-
-    def _reaches_the_model(self, found: dict[Node, Tensor]) -> bool:
-        for node in found:
-            if node.notes and node.notes.owner and node.notes.owner() in self.cast.parameters:
-                return True
-        return False
 
     def _count(self, loss: float) -> None:
         examiner = self.examiner
@@ -134,16 +133,12 @@ class Watcher(Listener):
         trace = trace_of_saved(roots, saved, stand_ins_for(self.pieces, saved, self.rehearsal))
         self.lines.note(False)
         self.lines.give_to(trace)
-        owners = {node.notes.owner(): grad for node, grad in found.items() if node.notes and node.notes.owner}
-        scene = Scene(trace, self.cast, {owner: grad._data for owner, grad in owners.items() if owner is not None})
-        with np.errstate(all="ignore"):
-            examiner.examine(scene)
+        grads = {owner: grad._data for node, grad in found.items() if (owner := tensor_of(node)) is not None}
+        scene = Scene(trace, self.cast, grads)
+        examiner.examine(scene)
         self.updates.hold(examiner.steps, users_line())
         if self.is_rehearsing():  # an op costs as much in Python as thousands of elements do in a kernel
             self.speed_up = 1 + min(5000 * len(saved) / (1 + sum(value.size for value in trace.values)), 4) * 10
-        if due:
-            gap = examiner.steps if self.is_rehearsing() and examiner.steps > 8 else examiner.steps // 2
-            self.next_sample = examiner.steps + max(min(gap, int(LONGEST_GAP * self.speed_up)), 1)
         if not self.is_rehearsing():
             self.run.refresh()
 
@@ -171,16 +166,15 @@ class Watcher(Listener):
         return run(args, kwargs)
 
     def _test(self, module: Module, run: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Make the call under a tracer, and test the trace for mixed samples."""
+        """Make the call under a tracer, which also sees the ops that need no gradient."""
         self.tested.add(key_of(module))
         recorder = Recorder()
         given = [recorder.entry_of(tensor) for tensor in tensors_in((args, kwargs))[:1]]
         result = recorder.run(lambda: run(args, kwargs))
-        for value in recorder.trace.everything:
-            for group in value.path:
-                if group.module is not None:
-                    group.name = self.cast.modules.get(key_of(group.module), ("",))[0]
-        self.examiner.keep(mixed_samples(recorder.trace, given, [recorder.entry_of(t) for t in tensors_in(result)]))
+        if tensors_in(result):
+            with harmless():
+                recorder.finish(result, [], self.cast.model)
+                self.examiner.examine_call(recorder, given)
         return result
 
     # Compiled steps
@@ -296,6 +290,16 @@ class Watcher(Listener):
             f"A NaN or an inf arose in the last {len(journal.calls):,} compiled steps, but not when they ran again."
         )
         examiner.keep(Report("nan", summary, fix="watch the loop without compile, to see the step itself"))
+
+
+@contextmanager
+def harmless() -> Iterator[None]:
+    """A model that we cannot make sense of must still train."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except Exception as error:
+        warnings.warn(f"debug.watch could not examine this step ({error!r})", RuntimeWarning, stacklevel=2)
 
 
 def _number(loss: Any) -> float:
