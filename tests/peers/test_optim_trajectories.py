@@ -1,10 +1,11 @@
 """Optimizers and schedulers take the steps that PyTorch's take."""
 
+import io
+
 import numpy as np
 import pytest
 
 import tinygrad_lite as tl
-from tinygrad_lite.tree import tree_map
 
 torch = pytest.importorskip("torch")
 
@@ -22,6 +23,9 @@ OPTIMIZERS = [
     ("Adagrad", {"lr_decay": 0.1, "initial_accumulator_value": 0.5, "eps": 1e-2, "weight_decay": 0.1}),
     ("Adadelta", {}),
     ("Adadelta", {"rho": 0.5, "eps": 1e-2, "weight_decay": 0.1}),
+    ("Adamax", {"betas": (0.8, 0.9), "eps": 1e-2, "weight_decay": 0.1}),
+    ("RAdam", {}),
+    ("RAdam", {"betas": (0.8, 0.9), "eps": 1e-2, "weight_decay": 0.1, "decoupled_weight_decay": True}),
 ]
 
 
@@ -30,6 +34,11 @@ def start(library, name, options, dtype="float64"):
     params = [library.tensor(rng.normal(size=shape).astype(dtype), requires_grad=True) for shape in ((4, 3), 3, ())]
     groups = [{"params": params[:1]}, {"params": params[1:], "lr": 0.02}]
     return getattr(library.optim, name)(groups, **options), params
+
+
+def through_a_file(state):
+    torch.save(state, file := io.BytesIO())
+    return tl.load(io.BytesIO(file.getvalue()))
 
 
 def descend(optimizer, params, steps):
@@ -58,7 +67,7 @@ def test_a_run_carries_on_from_pytorchs_state(name, options):
     ours, params = start(tl, name, {})
     for param, their_param in zip(params, their_params, strict=True):
         param.data = tl.tensor(their_param.detach().numpy())
-    ours.load_state_dict(tree_map(lambda v: tl.tensor(v.numpy()) if torch.is_tensor(v) else v, theirs.state_dict()))
+    ours.load_state_dict(through_a_file(theirs.state_dict()))
     np.testing.assert_allclose(descend(ours, params, range(5)), descend(theirs, their_params, range(5)), atol=1e-11)
 
 
@@ -74,6 +83,13 @@ SCHEDULES = {
     "one cycle": lambda S, o: S.OneCycleLR(o, [0.1, 0.5], 51),
     "linear cycle": lambda S, o: S.OneCycleLR(o, 0.1, epochs=6, steps_per_epoch=9, anneal_strategy="linear"),
     "sequential": lambda S, o: S.SequentialLR(o, [S.LinearLR(o, 0.1), S.CosineAnnealingLR(o, 45)], [5]),
+    "three phases": lambda S, o: S.OneCycleLR(o, 0.1, 52, three_phase=True),
+    "after one cycle": lambda S, o: S.SequentialLR(o, [S.OneCycleLR(o, 0.1, 20), S.ExponentialLR(o, 0.9)], [20]),
+    "before one cycle": lambda S, o: S.SequentialLR(o, [S.LinearLR(o, 0.1), S.OneCycleLR(o, 0.1, 50)], [5]),
+    "constant": lambda S, o: S.ConstantLR(o),
+    "polynomial": lambda S, o: S.PolynomialLR(o, 30, 0.9),
+    "multiplicative": lambda S, o: S.SequentialLR(o, [S.StepLR(o, 2), S.MultiplicativeLR(o, lambda e: 0.9)], [5]),
+    "chained": lambda S, o: S.ChainedScheduler([S.LinearLR(o), S.ExponentialLR(o, 0.9)]),
     "plateau": lambda S, o: S.ReduceLROnPlateau(o, patience=2, factor=0.5, cooldown=1, min_lr=[1e-4, 1e-3]),
     "plateau up": lambda S, o: S.ReduceLROnPlateau(o, "max", 0.8, 1, threshold=0.1, threshold_mode="abs"),
 }
@@ -91,6 +107,20 @@ def test_schedules(name):
         return found
 
     np.testing.assert_allclose(settings(tl), settings(torch), rtol=1e-10)
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_a_schedule_carries_on_from_pytorchs_state(name):
+    def rates(schedule):
+        for metric in range(12):
+            schedule.optimizer.step()
+            schedule.step(*([metric] if "plateau" in name else []))
+        return schedule.get_last_lr()
+
+    ours, theirs = (SCHEDULES[name](each.optim.lr_scheduler, start(each, "Adam", {})[0]) for each in (tl, torch))
+    rates(theirs)
+    ours.load_state_dict(through_a_file(theirs.state_dict()))
+    assert rates(ours) == pytest.approx(rates(theirs), rel=1e-10)
 
 
 def test_lbfgs_without_a_line_search_takes_the_same_path():

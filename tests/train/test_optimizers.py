@@ -1,4 +1,4 @@
-"""The optimizers. tests/peers/test_optim_peer.py follows PyTorch's trajectories."""
+"""The optimizers. tests/peers/test_optim_trajectories.py follows PyTorch's trajectories."""
 
 import copy
 
@@ -16,6 +16,8 @@ KINDS = [
     (optim.RMSprop, {"momentum": 0.5, "centered": True}),
     (optim.Adagrad, {"lr_decay": 0.1}),
     (optim.Adadelta, {}),
+    (optim.Adamax, {}),
+    (optim.RAdam, {}),
 ]
 
 
@@ -79,6 +81,105 @@ def test_a_step_keeps_dtypes_and_gradients_and_skips_unused_parameters(kind, opt
     optimizer.step()
     assert (w.dtype, w.is_leaf, w.grad.item(), unused.item()) == (dtype, True, 4, 5)
     assert w.item() < 2
+
+
+@pytest.mark.parametrize(("kind", "options"), KINDS)
+def test_float16_steps_are_float32s_rounded(kind, options):
+    ends = []
+    for dtype in (tl.float16, tl.float32):
+        w = tl.ones(5, dtype=dtype, requires_grad=True)
+        optimizer = kind([w], lr=0.01, **options)
+        for _ in range(3):
+            w.grad = tl.tensor([0, 1e-6, 1e-3, 0.5, 6e4]).half().to(dtype)
+            optimizer.step()
+            optimizer.load_state_dict(optimizer.state_dict())
+            w.data = w.data.half().to(dtype)
+        ends.append(w.tolist())
+    assert ends[0] == ends[1]
+    assert np.isfinite(ends).all()
+
+
+def test_lbfgs_in_float16():
+    w = tl.tensor([40.0, -30.0], dtype=tl.float16, requires_grad=True)
+    optimizer = optim.LBFGS([w])
+
+    def closure():
+        optimizer.zero_grad()
+        (loss := 10 * w.float().square().sum()).backward()
+        return loss
+
+    optimizer.step(closure)
+    assert w.abs().max() < 0.01
+
+
+def test_the_dict_given_is_the_group_unless_it_is_refused():
+    a, b = parameter(1), parameter(1)
+    first, second = {"params": [a]}, {"params": [b], "lr": -1}
+    with pytest.raises(ValueError, match="lr"):
+        optim.SGD([first, second], lr=5)
+    assert list(first) == ["params"]
+    optimizer = optim.SGD([first], lr=0.1)
+    optimizer.add_param_group(second := {"params": b})
+    optimizer.load_state_dict(optimizer.state_dict())
+    first["lr"], second["lr"] = 0.25, 0.5
+    (a + b).sum().backward()
+    optimizer.step()
+    assert (a.item(), b.item()) == (0.75, 0.5)
+
+
+def test_zeroing_keeps_the_gradient_tensor():
+    w = parameter(1, 2)
+    w.sum().backward()
+    grad = w.grad
+    optim.SGD([w]).zero_grad(set_to_none=False)
+    assert grad is w.grad
+    assert grad.tolist() == [0, 0]
+    (3 * w).sum().backward()
+    assert grad.tolist() == [3, 3]
+
+
+def test_state_is_matched_by_name():
+    a, b, c = (("a", parameter(1)), ("b", parameter(2)), ("c", parameter(3)))
+    source = optim.SGD([{"params": [a, b]}, {"params": [c], "lr": 0.5}], momentum=0.9)
+    sum(w * w for _, w in (a, b, c)).sum().backward()
+    source.step()
+    loaded = optim.SGD([{"params": [c]}, {"params": [b, a]}], momentum=0.9)
+    loaded.load_state_dict(source.state_dict())
+    assert [loaded.state[w]["momentum_buffer"].item() for _, w in (a, b, c)] == [2, 4, 6]
+    assert [(group["lr"], group["param_names"]) for group in loaded.param_groups] == [(0.5, ["c"]), (1e-3, ["b", "a"])]
+    with pytest.raises(ValueError, match="names its parameters"):
+        optim.SGD([{"params": [a, c]}, {"params": [b]}]).load_state_dict(source.state_dict())
+
+
+def test_a_state_from_an_old_pytorch_counts_on():
+    w = parameter(1)
+    optimizer = optim.AdamW([w])
+    group = {"params": [140231], "lr": 0.1, "betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0}
+    state = {"step": 7, "exp_avg": np.ones(1), "exp_avg_sq": np.ones(1)}
+    optimizer.load_state_dict({"state": {140231: state}, "param_groups": [group]})
+    descend(optimizer, w, steps=2)
+    assert optimizer.state[w]["step"] == 9
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size"), [(tl.float16, 6e4), (tl.float32, 3e38), (tl.float64, 1e200), (tl.float64, 1.7e308)]
+)
+@pytest.mark.parametrize("order", [1, 2, 10, float("inf")])
+def test_clipping_near_the_limits_of_a_dtype(dtype, size, order):
+    weights = [tl.zeros(8, dtype=dtype, requires_grad=True) for _ in range(2)]
+    for w in weights:
+        w.grad = tl.full((8,), size, dtype=dtype)
+    nn.utils.clip_grad_norm_(weights, 0.01, order)
+    assert weights[1].grad.tolist() == pytest.approx(
+        [0.01 / 16 ** (1 / order)] * 8, rel=4 * float(np.finfo(dtype).eps) + 1e-11
+    )
+
+
+@pytest.mark.parametrize(("dtype", "size"), [(tl.float16, 6e4), (tl.float32, 3e38), (tl.float64, 1e200)])
+def test_max_norm_near_the_limits_of_a_dtype(dtype, size):
+    weight = tl.tensor([[size] * 4, [1 / 1024] * 4], dtype=dtype)
+    nn.utils.max_norm_(weight, 1 / 64)
+    assert weight[:, 0].tolist() == pytest.approx([1 / 128, 1 / 1024], rel=float(np.finfo(dtype).eps) * 4)
 
 
 def test_a_parameter_listed_twice_takes_one_step():

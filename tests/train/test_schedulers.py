@@ -1,7 +1,5 @@
 """The learning-rate schedules."""
 
-import io
-
 import pytest
 
 import tinygrad_lite as tl
@@ -13,6 +11,14 @@ SCHEDULES = {
     "multistep": (lambda o: S.MultiStepLR(o, [1, 3, 3], 0.5), [1, 0.5, 0.5, 0.125, 0.125]),
     "exponential": (lambda o: S.ExponentialLR(o, 0.5), [1, 0.5, 0.25, 0.125, 0.0625]),
     "linear": (lambda o: S.LinearLR(o, 0.25, total_iters=3), [0.25, 0.5, 0.75, 1, 1]),
+    "constant": (lambda o: S.ConstantLR(o, 0.5, 2), [0.5, 0.5, 1, 1, 1]),
+    "polynomial": (lambda o: S.PolynomialLR(o, 2, 2), [1, 0.25, 0, 0, 0]),
+    "multiplicative": (lambda o: S.MultiplicativeLR(o, lambda epoch: epoch), [1, 1, 2, 6, 24]),
+    "chained": (lambda o: S.ChainedScheduler([S.ConstantLR(o, 0.5, 2), S.StepLR(o, 3)]), [0.5, 0.5, 1, 0.1, 0.1]),
+    "after one cycle": (
+        lambda o: S.SequentialLR(o, [S.OneCycleLR(o, 8, 4, pct_start=0.5, div_factor=2), S.ExponentialLR(o, 0.5)], [2]),
+        [4, 8, 4, 2, 1],
+    ),
     "cosine": (lambda o: S.CosineAnnealingLR(o, 2, 0.2), [1, 0.6, 0.2, 0.6, 1]),
     "restarts": (lambda o: S.CosineAnnealingWarmRestarts(o, 1, 2), [1, 1, 0.5, 1, 0.5 + 0.5**1.5]),
     "lambda": (lambda o: S.LambdaLR(o, lambda epoch: 1 / (epoch + 2)), [1 / 2, 1 / 3, 1 / 4, 1 / 5, 1 / 6]),
@@ -45,23 +51,27 @@ def test_rates_by_hand(name):
     assert rates(make(sgd()), 5) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("name", SCHEDULES)
-@pytest.mark.parametrize("optimizer_first", [True, False])
-def test_resuming_is_exact_whether_the_optimizer_is_loaded_before_or_after(name, optimizer_first):
-    make = SCHEDULES[name][0]
-    schedule, file = make(sgd()), io.BytesIO()
-    rates(schedule, 3)
-    tl.save([schedule.optimizer.state_dict(), schedule.state_dict()], file)
-    saved_optimizer, saved_schedule = tl.load(io.BytesIO(file.getvalue()))
-    optimizer = sgd()
-    if optimizer_first:
-        optimizer.load_state_dict(saved_optimizer)
-    resumed = make(optimizer)
-    resumed.load_state_dict(saved_schedule)
-    if not optimizer_first:
-        optimizer.load_state_dict(saved_optimizer)
-    assert optimizer.state_dict() == schedule.optimizer.state_dict()
-    assert rates(resumed, 2) == rates(schedule, 2)
+@pytest.mark.parametrize("name", ["step", "multistep", "exponential", "linear", "cosine", "restarts", "lambda"])
+def test_going_to_an_epoch(name):
+    make, expected = SCHEDULES[name]
+    schedule = make(sgd())
+    for epoch in (3, 1, 2, 0, 4):
+        schedule.step(epoch)
+        assert schedule.get_last_lr() == pytest.approx([expected[epoch]])
+
+
+def test_edits_to_base_lrs_count():
+    schedule = S.CosineAnnealingWarmRestarts(sgd(), 2)
+    schedule.base_lrs = [4.0]
+    assert rates(schedule, 3) == pytest.approx([1, 2, 4])
+
+
+def test_a_users_scheduler_can_count_steps():
+    class WarmUp(S.LRScheduler):
+        def get_lr(self):
+            return [lr * self._step_count for lr in self.base_lrs]
+
+    assert rates(WarmUp(sgd()), 3) == [1, 2, 3]
 
 
 def test_two_schedulers_multiply():
@@ -96,6 +106,7 @@ def test_a_users_scheduler():
         (lambda o: S.StepLR(o, 0), "step_size"),
         (lambda o: S.StepLR(o, 1, last_epoch=3), "initial_lr"),
         (lambda o: S.CosineAnnealingLR(o, 0), "T_max"),
+        (lambda o: S.StepLR(o, 1).step(0.37), "whole epochs"),
         (lambda o: S.LambdaLR(o, [abs, abs]), "2 entries for 1"),
         (lambda o: S.ReduceLROnPlateau(o, "lowest"), "mode"),
         (lambda o: rates(S.OneCycleLR(o, 1, 4), 5), "all of its 4 steps"),

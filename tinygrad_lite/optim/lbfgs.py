@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from ..engine.dtypes import float16
 from ..engine.state import enable_grad, no_grad
 from ..engine.tensor import Tensor
 from ..ops.shape import cat
@@ -91,7 +92,10 @@ class LBFGS(Optimizer):
     def _point(self, loss: Any) -> Point:
         params = self._parameters()
         grads = [(p.new_zeros(p.shape) if p.grad is None else p.grad).flatten() for p in params]
-        return Point(cat([p.flatten() for p in params]), float(loss), cat(grads))
+        x, grad = cat([p.flatten() for p in params]), cat(grads)
+        if x.dtype == float16:  # too narrow for the dot products
+            x, grad = x.float(), grad.float()
+        return Point(x, float(loss), grad)
 
     def _move_to(self, x: Tensor) -> None:
         params = self._parameters()

@@ -152,11 +152,17 @@ class Adam(BuiltIn):
         if group["amsgrad"]:
             largest = remembered(state, "max_exp_avg_sq", param)
             square = largest.copy_(largest.maximum(square))
+        param -= self.move(mean, square, step, group)
+
+    def move(self, mean: Tensor, square: Tensor, step: Tensor, group: Group) -> Tensor:
+        """What to take from the parameter, given the averages of the gradient and of its square."""
+        beta1, beta2 = group["betas"]
         # An average that starts at 0 is too small by the factor 1 - beta ** step. Dividing the root mean square
         # by `root` is the same as multiplying eps and the step size by it, which costs two numbers, not a tensor.
         root = (1 - beta2**step).sqrt()
-        size = root * lr / (1 - beta1**step)
-        param -= mean / (square.sqrt() + root * group["eps"]) * size
+        size = root * group["lr"] / (1 - beta1**step)
+        move: Tensor = mean / (square.sqrt() + root * group["eps"]) * size
+        return move
 
 
 class AdamW(Adam):
@@ -173,6 +179,61 @@ class AdamW(Adam):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad, decoupled_weight_decay=True, **options)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        for group in self.param_groups:  # the state may be Adam's
+            group["decoupled_weight_decay"] = True
+
+
+class Adamax(BuiltIn):
+    """Adam with the largest recent gradient in place of the root mean square (Kingma and Ba, 2015)."""
+
+    elementwise_state = ("exp_avg", "exp_inf")
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 2e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(params, options, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
+
+    def update(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
+        grad, (beta1, beta2) = decayed(grad, param, group), group["betas"]
+        largest = remembered(state, "exp_inf", param)
+        largest.copy_((largest * beta2).maximum(grad.abs() + group["eps"]))
+        size = group["lr"] / (1 - beta1 ** counted(state))
+        param -= averaged(state, "exp_avg", grad, beta1) / largest * size
+
+
+class RAdam(Adam):
+    """Adam with a built-in warm-up, which lasts while few gradients are behind its averages (Liu et al., 2020)."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        decoupled_weight_decay: bool = False,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(params, lr, betas, eps, weight_decay, decoupled_weight_decay=decoupled_weight_decay, **options)
+
+    def move(self, mean: Tensor, square: Tensor, step: Tensor, group: Group) -> Tensor:
+        (beta1, beta2), eps = group["betas"], group["eps"]
+        # The average of the squares is as good as a plain mean of `count` of them, which tends to `most`.
+        most = 2 / (1 - beta2) - 1
+        count = most - 2 * step * beta2**step / (1 - beta2**step)
+        trust = ((count - 4) * (count - 2) * most / ((most - 4) * (most - 2) * count) * (1 - beta2**step)).sqrt()
+        direction = (mean * trust / (square.sqrt() + eps)).where(count > 5, mean)
+        move: Tensor = direction * (group["lr"] / (1 - beta1**step))
+        return move
 
 
 class RMSprop(BuiltIn):

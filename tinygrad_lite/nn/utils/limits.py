@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from ...engine.dtypes import float64
+from ...engine.dtypes import float16, float64
 from ...engine.errors import ShapeError
 from ...engine.state import no_grad
 from ...engine.tensor import Tensor
@@ -37,12 +37,32 @@ def _gradients(name: str, parameters: Tensors, limit: float) -> list[Tensor]:
     return [parameter.grad for parameter in _listed(name, parameters, limit) if parameter.grad is not None]
 
 
-def _total_norm(name: str, tensors: list[Tensor], norm_type: float, check: bool) -> Tensor:
-    # In float64: the squares of exploding gradients, which are the ones to clip, overflow float32.
-    norms = [vector_norm(tensor, float(norm_type), dtype=float64) for tensor in tensors if tensor.numel()]
+def _total_norm(name: str, tensors: list[Tensor], norm_type: float, check: bool) -> tuple[Tensor, Tensor | float]:
+    """The norm in float64, and the unit that it is counted in.
+
+    The norm of exploding gradients, which are the ones to clip, need not fit in their own dtype. float64 has no wider
+    one, so there the unit is the largest element.
+    """
+    tensors = [tensor for tensor in tensors if tensor.numel()]
+    unit: Tensor | float = 1.0
+    if float(norm_type) > 0 and any(tensor.dtype == float64 for tensor in tensors):
+        unit = stack([tensor.abs().amax().double() for tensor in tensors]).amax().nan_to_num(1).clamp_min(1)
+        tensors = [tensor.double() / unit for tensor in tensors]
+    norms = [vector_norm(tensor, float(norm_type), dtype=float64) for tensor in tensors]
     total = vector_norm(stack(norms), float(norm_type)) if norms else zeros(())
     message = f"{name}: the gradients' norm is {{}}, so they are non-finite and cannot be clipped. {ADVICE}"
-    return REQUIRE(total, total.isfinite(), message=message) if check else total
+    return REQUIRE(total, total.isfinite(), message=message) if check else total, unit
+
+
+def _shrink(tensors: list[Tensor], factor: Tensor) -> None:
+    """Multiply by a float64 factor of at most 1. It is applied in two parts, since it may be too small for float32."""
+    first = factor.clamp_min(1e-30)
+    narrow = first.float(), (factor / first).float()
+    for tensor in tensors:
+        if tensor.dtype == float64:
+            tensor.mul_(factor)
+        else:
+            tensor.copy_((tensor.float() if tensor.dtype == float16 else tensor) * narrow[0] * narrow[1])
 
 
 @no_grad()
@@ -54,7 +74,8 @@ def get_total_norm(
 ) -> Tensor:
     """The norm of the tensors, taken as one long vector."""
     listed = [tensors] if isinstance(tensors, Tensor) else list(tensors)
-    return _total_norm("get_total_norm", listed, norm_type, error_if_nonfinite).to(*listed[:1])
+    total, unit = _total_norm("get_total_norm", listed, norm_type, error_if_nonfinite)
+    return (total * unit).to(*listed[:1])
 
 
 @no_grad()
@@ -70,11 +91,9 @@ def clip_grad_norm_(
     A NaN or infinite gradient is an error, because scaling would spread it to every parameter.
     """
     grads = _gradients("clip_grad_norm_", parameters, max_norm)
-    total = _total_norm("clip_grad_norm_", grads, norm_type, error_if_nonfinite)
-    factor = (max_norm / (total + 1e-6)).clamp_max(1)
-    for grad in grads:
-        grad.mul_(factor)
-    return total.to(*grads[:1])
+    total, unit = _total_norm("clip_grad_norm_", grads, norm_type, error_if_nonfinite)
+    _shrink(grads, (max_norm / (total + 1e-6 / unit) / unit).clamp_max(1))
+    return (total * unit).to(*grads[:1])
 
 
 @no_grad()
@@ -99,5 +118,5 @@ def max_norm_(parameters: Tensors, max_norm: float, dim: int = 0) -> None:
         raise ShapeError("max_norm_ needs a positive limit, and at least one weight with two or more dimensions")
     units = [axis_of("max_norm_", dim, weight.ndim) for weight in weights]
     for weight, axis in zip(weights, units, strict=True):
-        norms = vector_norm(weight, 2, [other for other in range(weight.ndim) if other != axis], keepdim=True)
-        weight.mul_((max_norm / norms).clamp_max(1))
+        others = [other for other in range(weight.ndim) if other != axis]
+        _shrink([weight], (max_norm / vector_norm(weight, 2, others, keepdim=True, dtype=float64)).clamp_max(1))
