@@ -15,18 +15,24 @@ import tinygrad_lite as tl
 import tinygrad_lite.nn.functional as F
 from tinygrad_lite import nn
 
-FILES = ["config.json", "tokenizer.json", "model.safetensors"]
+FILES = ["config.json", "tokenizer.json", "model*.safetensors*"]  # the weights may be in shards, with an index
+ACTIVATIONS = {"gelu": F.gelu, "relu": F.relu, "silu": F.silu, "swish": F.silu, "tanh": tl.tanh}
+ACTIVATIONS |= dict.fromkeys(["gelu_new", "gelu_fast", "gelu_pytorch_tanh"], lambda x: F.gelu(x, approximate="tanh"))
 
 
 class Block(nn.Module):
     """The layers have the names that they have in the file."""
 
-    def __init__(self, width, heads):
+    def __init__(self, config, number):
         super().__init__()
-        self.heads = heads
-        self.ln_1, self.ln_2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        width, self.heads, eps = config["n_embd"], config["n_head"], config.get("layer_norm_epsilon", 1e-5)
+        inner = config.get("n_inner") or 4 * width
+        self.activation = ACTIVATIONS[config.get("activation_function", "gelu_new")]
+        self.scale = (width / self.heads) ** -0.5 if config.get("scale_attn_weights", True) else 1.0
+        self.scale /= number + 1 if config.get("scale_attn_by_inverse_layer_idx") else 1
+        self.ln_1, self.ln_2 = nn.LayerNorm(width, eps), nn.LayerNorm(width, eps)
         self.attn = nn.ModuleDict({"c_attn": nn.Linear(width, 3 * width), "c_proj": nn.Linear(width, width)})
-        self.mlp = nn.ModuleDict({"c_fc": nn.Linear(width, 4 * width), "c_proj": nn.Linear(4 * width, width)})
+        self.mlp = nn.ModuleDict({"c_fc": nn.Linear(width, inner), "c_proj": nn.Linear(inner, width)})
 
     def forward(self, x, past):
         """`x` is (time, width). `past` holds the keys and values of earlier tokens, and gains those of `x`."""
@@ -35,9 +41,9 @@ class Block(nn.Module):
             k, v = tl.cat([past["k"], k], dim=1), tl.cat([past["v"], v], dim=1)
         past.update(k=k, v=v)
         visible = tl.ones(len(x), k.shape[1], dtype=tl.bool).tril(k.shape[1] - len(x))
-        gathered = F.scaled_dot_product_attention(q, k, v, attn_mask=visible)
+        gathered = F.scaled_dot_product_attention(q, k, v, attn_mask=visible, scale=self.scale)
         x = x + self.attn["c_proj"](gathered.transpose(0, 1).flatten(1))
-        return x + self.mlp["c_proj"](F.gelu(self.mlp["c_fc"](self.ln_2(x)), approximate="tanh"))
+        return x + self.mlp["c_proj"](self.activation(self.mlp["c_fc"](self.ln_2(x))))
 
 
 class GPT2(nn.Module):
@@ -45,8 +51,11 @@ class GPT2(nn.Module):
         super().__init__()
         width = config["n_embd"]
         self.wte, self.wpe = nn.Embedding(config["vocab_size"], width), nn.Embedding(config["n_positions"], width)
-        self.h = nn.ModuleList([Block(width, config["n_head"]) for _ in range(config["n_layer"])])
-        self.ln_f = nn.LayerNorm(width)
+        self.h = nn.ModuleList([Block(config, number) for number in range(config["n_layer"])])
+        self.ln_f = nn.LayerNorm(width, config.get("layer_norm_epsilon", 1e-5))
+        self.lm_head = (
+            None if config.get("tie_word_embeddings", True) else nn.Linear(width, config["vocab_size"], False)
+        )
 
     def forward(self, tokens, cache=None):
         """The logits for the token after each of `tokens`. A `cache` has one dict for each block."""
@@ -55,17 +64,24 @@ class GPT2(nn.Module):
         x = self.wte(tokens) + self.wpe(tl.arange(seen, seen + len(tokens)))
         for block, past in zip(self.h, cache, strict=True):
             x = block(x, past)
-        return F.linear(self.ln_f(x), self.wte.weight)
+        return F.linear(self.ln_f(x), (self.lm_head or self.wte).weight)
 
 
 def load(name):
     """The model and its tokenizer, from a folder or from the hub."""
     folder = Path(name if Path(name).is_dir() else snapshot_download(name, allow_patterns=FILES))
-    model = GPT2(json.loads((folder / "config.json").read_bytes()))
-    saved = {key.removeprefix("transformer."): value for key, value in tl.load(folder / "model.safetensors").items()}
+    config = json.loads((folder / "config.json").read_bytes())
+    if config.get("model_type", "gpt2") != "gpt2" or config.get("activation_function", "gelu") not in ACTIVATIONS:
+        raise ValueError(f"{name} is not a GPT-2 with one of the activations {', '.join(ACTIVATIONS)}")
+    saved = {key.removeprefix("transformer."): value for key, value in tl.load(folder).items()}
+    saved.setdefault("wte.weight", saved.get("lm_head.weight"))  # tied weights may be saved under either name
+    if not tl.equal(saved.get("lm_head.weight", saved["wte.weight"]), saved["wte.weight"]):
+        config["tie_word_embeddings"] = False
+    model = GPT2(config)
     # GPT-2 stores the weight of a linear layer as (in, out), where nn.Linear has (out, in).
-    model.load_state_dict({key: saved[key].t() if ".c_" in key else saved[key] for key in model.state_dict()})
-    return model.eval(), Tokenizer.from_file(str(folder / "tokenizer.json"))
+    wanted = model.state_dict().keys() & saved.keys()  # the file may also hold attention masks
+    model.load_state_dict({key: saved[key].t() if ".c_" in key else saved[key] for key in wanted})
+    return model.eval(), Tokenizer.from_buffer((folder / "tokenizer.json").read_bytes())
 
 
 @tl.no_grad()
@@ -87,7 +103,10 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 
-    model, tokenizer = load(args.model)
+    try:
+        model, tokenizer = load(args.model)
+    except (OSError, ValueError, RuntimeError) as error:
+        parser.error(str(error))
     tokens, limit = tokenizer.encode(args.prompt).ids, model.wpe.num_embeddings
     if not tokens or len(tokens) + args.tokens > limit:
         parser.error(f"the prompt must not be empty, and with the new tokens must fit in {limit}")

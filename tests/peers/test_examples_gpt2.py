@@ -38,3 +38,29 @@ def test_logits_and_greedy_text_match(folder, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [EXAMPLE, PROMPT, "--model", folder, "--tokens", "10", "--top-k", "1"])
     example["main"]()
     assert capsys.readouterr().out == tokenizer.decode(tokens) + "\n"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"activation_function": "relu", "n_inner": 10, "layer_norm_epsilon": 0.1},
+        {"activation_function": "gelu", "tie_word_embeddings": False, "scale_attn_weights": False},
+        {"scale_attn_by_inverse_layer_idx": True},
+        {"activation_function": "mish"},
+    ],
+)
+def test_other_settings_in_shards(settings, tmp_path):
+    from tokenizers import Tokenizer, models
+
+    sizes = {"vocab_size": 20, "n_positions": 8, "n_embd": 8, "n_layer": 3, "n_head": 2, "initializer_range": 0.5}
+    theirs = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes, **settings)).eval()
+    theirs.save_pretrained(tmp_path, max_shard_size="4KB")
+    Tokenizer(models.BPE()).save(str(tmp_path / "tokenizer.json"))
+    assert (tmp_path / "model.safetensors.index.json").exists()
+    load, tokens = runpy.run_path(EXAMPLE)["load"], [3, 1, 4, 1, 5]
+    if "mish" in settings.values():
+        with pytest.raises(ValueError, match="activations"):
+            load(tmp_path)
+    else:
+        expected = theirs(torch.tensor([tokens])).logits[0].tolist()
+        np.testing.assert_allclose(load(tmp_path)[0](tl.tensor(tokens)).tolist(), expected, atol=1e-4)

@@ -6,7 +6,6 @@ import os
 import pickle
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -148,12 +147,6 @@ def test_no_cut_or_changed_byte_loads_as_something_else():
                 loaded(damaged)
 
 
-def torch_like_zip():
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-        archive.writestr("model/data.pkl", pickle.dumps({}))
-    return file.getvalue()
-
-
 def foreign(dtype, payload, metadata=None, padding=0):
     header = {"w": {"dtype": dtype, "shape": [2], "data_offsets": [0, len(payload)]}, "__metadata__": metadata or {}}
     text = json.dumps(header).ljust(padding).encode()
@@ -166,8 +159,8 @@ def foreign(dtype, payload, metadata=None, padding=0):
         (b"", "is empty"),
         (b"<!DOCTYPE html>", "not a safetensors file"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-        (pickle.dumps({"w": 1}), "safetensors.torch.save_file"),
-        (torch_like_zip(), "safetensors.torch.save_file"),
+        (pickle.dumps({"w": 1}), "not one that torch.save wrote"),
+        (b"././@PaxHeader", "tar archive"),
         (foreign("F32", bytes(8))[:-1], "truncated"),
         (foreign("F8_E4M3", bytes(2)), "F8_E4M3"),
         (foreign("U64", b"\xff" * 16), "too large"),
@@ -187,6 +180,68 @@ def test_other_programs_files_load_and_they_can_read_ours():
     assert (halves.dtype, halves.tolist()) == (tl.float32, [1, -2.5])
     assert loaded(foreign("U16", b"\xff\xff\1\0", padding=0x280))["w"].tolist() == [65535, 1]  # starts like a pickle
     assert sorted(safetensors.numpy.load(saved(tied().state_dict()))) == ["0.weight", "1.weight"]
+
+
+def nested(depth, wrap):
+    obj = 1
+    for _ in range(depth):
+        obj = wrap(obj)
+    return obj
+
+
+@pytest.mark.parametrize("wrap", [lambda inner: {"a": inner}, lambda inner: (inner,), lambda inner: [inner]])
+def test_what_is_saved_can_be_loaded_however_deep(wrap):
+    assert loaded(saved(nested(200, wrap))) == nested(200, wrap)
+    with pytest.raises(ValueError, match="over 200 deep"):
+        saved(nested(201, wrap))
+
+
+def test_a_key_that_could_not_be_loaded_is_refused():
+    class Frozen(dict):
+        __hash__ = object.__hash__
+
+    with pytest.raises(TypeError, match="key"):
+        saved({(1, Frozen()): 2})
+
+
+def test_an_open_file_is_flushed(path):
+    with path.open("wb") as stream:
+        tl.save([1, 2], stream)
+        assert tl.load(path) == [1, 2]
+
+
+def test_short_writes_are_finished_or_reported():
+    class Trickle(io.RawIOBase):
+        def __init__(self, room):
+            self.room, self.content = room, b""
+
+        def write(self, data):
+            taken = bytes(data[: min(50, self.room - len(self.content))])
+            self.content += taken
+            return len(taken)
+
+    tl.save(tl.arange(99), roomy := Trickle(10_000))
+    assert loaded(roomy.content).tolist() == list(range(99))
+    with pytest.raises(OSError, match="only 120 of"):
+        tl.save(tl.arange(99), Trickle(120))
+
+
+def test_shards_load_by_their_index_or_their_folder(tmp_path):
+    def index(**places):
+        (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": places}))
+        return tmp_path / "model.safetensors.index.json"
+
+    safetensors.numpy.save_file({"a": np.ones(1), "c": np.zeros(1)}, tmp_path / "one")
+    safetensors.numpy.save_file({"b": np.arange(2)}, tmp_path / "two")
+    for place in (index(a="one", b="two", c="one"), tmp_path):
+        assert {name: each.tolist() for name, each in tl.load(place).items()} == {"a": [1], "b": [0, 1], "c": [0]}
+    with pytest.raises(CheckpointError, match="two lacks 'a'"):
+        tl.load(index(a="two"))
+    for file in ("three", f"../{tmp_path.name}/one", str(tmp_path / "one")):
+        with pytest.raises(CheckpointError, match="not a file in its folder"):
+            tl.load(index(a=file))
+    with pytest.raises(CheckpointError, match="not an index"):
+        tl.load(index(a=1))
 
 
 def test_what_cannot_be_saved_is_named_and_the_old_file_stays(path):
