@@ -51,12 +51,14 @@ def test_holding_out_never_uses_the_test_set():
         ("{dashed}.gz", True),  # a browser unpacked it
         ("MNIST/raw/{dashed}", True),
         ("{dashed}/{dotted}", True),
+        ("FashionMNIST/raw/{dashed}.gz", False),
+        ("RAW/{upper}.GZ", False),
     ],
 )
 def test_every_usual_layout_reads_the_same(layout, unpacked, folder, arrays):
     for name in IDX_NAMES:
         content = (folder / f"{name}.gz").read_bytes()
-        file = folder / "other" / layout.format(dashed=name, dotted=name.replace("-idx", ".idx"))
+        file = folder / "other" / layout.format(dashed=name, upper=name.upper(), dotted=name.replace("-idx", ".idx"))
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(gzip.decompress(content) if unpacked else content)
     assert_holds(read_mnist(folder / "other"), arrays)
@@ -66,6 +68,32 @@ def test_keras_file(tmp_path, arrays):
     np.savez(tmp_path / "mnist.npz", **dict(zip(NPZ_NAMES, arrays, strict=True)))
     assert_holds(read_mnist(str(tmp_path / "mnist.npz")), arrays)
     assert_holds(read_mnist(tmp_path), arrays)
+
+
+@pytest.mark.parametrize(
+    "names",
+    ["X_train Y_train X_test Y_test", "train_images train_labels test_images test_labels", "trainX trainY testX testY"],
+)
+@pytest.mark.parametrize(
+    ("pixels", "labels"),
+    [
+        (lambda x: x / np.float32(255), lambda y: y.astype(float)),
+        (lambda x: x[:, None].astype(float), lambda y: y[:, None]),
+        (lambda x: x, lambda y: np.eye(10)[y]),
+    ],
+)
+def test_an_npz_as_people_save_it(names, pixels, labels, tmp_path, arrays):
+    changed = [change(array) for change, array in zip([pixels, labels] * 2, arrays, strict=True)]
+    np.savez(tmp_path / "digits.npz", **dict(zip(names.split(), changed, strict=True)))
+    assert_holds(read_mnist(tmp_path), arrays)
+
+
+@pytest.mark.parametrize("change", [lambda x: x > 127, lambda x: (x > 127).astype("u1"), lambda x: (x - 33.0) / 78])
+def test_pixels_that_are_scaled_already_stay_as_they_are(change, tmp_path, arrays):
+    np.savez(
+        tmp_path / "a.npz", x_train=change(arrays[0]), y_train=arrays[1], x_test=change(arrays[2]), y_test=arrays[3]
+    )
+    np.testing.assert_array_equal(read_mnist(tmp_path).test.images, change(arrays[2]).reshape(-1, 784).astype("f4"))
 
 
 def swap(folder, first, second):
@@ -117,8 +145,8 @@ def test_a_bad_path_or_npz_gets_one_line_that_names_it(folder, arrays):
     file, named = folder / "mnist.npz", dict(zip(NPZ_NAMES, arrays, strict=True))
     assert "mnist.npz: No such file" in refusal(file)
     assert "give mnist.npz, or the folder" in refusal(folder / TRAIN_IMAGES)
-    np.savez(file, **named | {"x_test": arrays[2] / 255})
-    assert f"x_test in {file} should hold integers" in refusal(file)
+    np.savez(file, **named | {"x_test": arrays[2] * np.nan})
+    assert f"x_test in {file} should hold pixels" in refusal(file)
     edit(file, lambda content: content[:-500])
     assert "mnist.npz is truncated" in refusal(file)
     np.savez(file, x_train=arrays[0])
