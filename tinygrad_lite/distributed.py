@@ -1,4 +1,4 @@
-"""Data-parallel training on MPI. It needs the `mpi` extra.
+"""Data-parallel training on MPI. More than one process needs the `mpi` extra.
 
 Every rank (process) holds the same model and sees its own share of each batch. If the loss is a mean over samples,
 the whole batch's gradient is the mean of the ranks' gradients, weighted by their shares. All ranks step with that
@@ -10,10 +10,12 @@ from __future__ import annotations
 import atexit
 import enum
 import functools
+import os
 import sys
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -27,6 +29,12 @@ from .ops.create import tensor as make_tensor
 from .ops.random import Generator, get_rng_state, manual_seed
 from .utils.data import BatchSampler, DataLoader, RandomSampler
 
+PART = 2**27  # elements in one message, whose size MPI counts in a 32-bit integer
+BACKENDS = (None, "mpi", "gloo", "nccl")  # MPI does the work of them all
+LAUNCHER_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "WORLD_SIZE")  # set by MPICH, Open MPI and torchrun
+HOW_TO_START = "Several need pip install 'tinygrad-lite[mpi]' and an MPI, and are started with its mpiexec"
+_job = SimpleNamespace(initialized=False)
+
 
 class ReduceOp(enum.Enum):
     """How `all_reduce` combines the ranks' values."""
@@ -35,17 +43,21 @@ class ReduceOp(enum.Enum):
 
 
 def _mpi() -> Any:
-    try:
-        from mpi4py import MPI
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError("training on MPI needs an extra: pip install 'tinygrad-lite[mpi]'") from error
+    from mpi4py import MPI
+
     return MPI
 
 
 @functools.cache
 def _world() -> Any:
     """All the ranks. From the first call on, one that fails or leaves early ends the job."""
-    world, report = _mpi().COMM_WORLD.Dup(), sys.excepthook
+    try:
+        world, report = _mpi().COMM_WORLD.Dup(), sys.excepthook
+    except (ImportError, RuntimeError):  # no mpi4py, or no MPI for it to load
+        world = SimpleNamespace(rank=0, size=1, allgather=lambda mine: [mine])
+    for name in LAUNCHER_SIZES:
+        if world.size == 1 and os.environ.get(name, "1") not in ("", "1"):
+            raise RuntimeError(f"{name} is {os.environ[name]}, but this process has found no others. {HOW_TO_START}")
 
     def fail(*error: Any) -> NoReturn:
         try:
@@ -85,11 +97,51 @@ def _meet(place: str, tensors: Iterable[Tensor] = ()) -> Any:
     return _world()
 
 
-def init_process_group(backend: str = "mpi") -> None:
-    """Join the job. Call it first: from here on, an error on one rank ends them all."""
-    if backend != "mpi":
-        raise ValueError(f"the only backend is 'mpi', not {backend!r}; start the program with mpiexec")
-    _world()
+def _parts(values: Array) -> list[Array]:
+    """Views that cover a contiguous array, each small enough to send. A process on its own sends nothing."""
+    flat = values.reshape(-1)
+    return [flat[start : start + PART] for start in range(0, flat.size, PART)] if _world().size > 1 else []
+
+
+def _combine(values: Array, op: str = "SUM") -> None:
+    for part in _parts(values):
+        _world().Allreduce(_mpi().IN_PLACE, part, getattr(_mpi(), op))
+
+
+def init_process_group(
+    backend: str | None = None,
+    init_method: str | None = None,
+    timeout: object = None,
+    world_size: int = -1,
+    rank: int = -1,
+    *,
+    device_id: object = None,
+) -> None:
+    """Join the job. Call it first: from here on, an error on one rank ends them all.
+
+    `mpiexec` decides the ranks, so `world_size` and `rank` are only checked, and the other options change nothing.
+    """
+    if backend not in BACKENDS:
+        raise ValueError(f"backend must be one of {BACKENDS}, not {backend!r}")
+    world = _world()
+    if world_size not in (-1, world.size) or rank not in (-1, world.rank):
+        raise RuntimeError(f"this is rank {world.rank} of {world.size}, not {rank} of {world_size}. {HOW_TO_START}")
+    _job.initialized = True
+
+
+def destroy_process_group() -> None:
+    """Leave the job. MPI itself stops when the program ends."""
+    _job.initialized = False
+
+
+def is_available() -> bool:
+    """True: one process needs no MPI."""
+    return True
+
+
+def is_initialized() -> bool:
+    """Whether `init_process_group` has been called, and `destroy_process_group` has not since."""
+    return bool(_job.initialized)
 
 
 def get_rank() -> int:
@@ -121,7 +173,9 @@ def broadcast(tensor: Tensor, src: int = 0) -> None:
     values = _values("broadcast", tensor)
     if src not in range(get_world_size()):
         raise ValueError(f"broadcast: there is no rank {src} among {get_world_size()}")
-    _meet(f"broadcast from {src}", [tensor]).Bcast(values.reshape(-1).view(np.uint8), src)
+    world = _meet(f"broadcast from {src}", [tensor])
+    for part in _parts(values):
+        world.Bcast(part.view(np.uint8), src)
     tensor.copy_(make_tensor(values))
 
 
@@ -132,8 +186,17 @@ def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM) -> None:
         raise TypeError(f"an average does not fit in {tensor.dtype}; use .float()")
     values = values.astype(np.promote_types(values.dtype, float32) if tensor.dtype.kind == "f" else int64)
     world = _meet(f"all_reduce {op.name}", [tensor])
-    world.Allreduce(_mpi().IN_PLACE, values, getattr(_mpi(), "SUM" if op is ReduceOp.AVG else op.value))
+    _combine(values, "SUM" if op is ReduceOp.AVG else op.value)
     tensor.copy_(make_tensor(values / world.size if op is ReduceOp.AVG else values))
+
+
+def all_gather(tensor_list: list[Tensor], tensor: Tensor) -> None:
+    """Overwrite each tensor in the list with the values that `tensor` has on the rank of that number."""
+    if [(each.shape, each.dtype) for each in tensor_list] != [(tensor.shape, tensor.dtype)] * get_world_size():
+        raise ValueError(f"all_gather needs a list of {get_world_size()} tensors with the shape and dtype of its own")
+    tensor_list[get_rank()].copy_(make_tensor(_values("all_gather", tensor)))
+    for rank, each in enumerate(tensor_list):
+        broadcast(each, rank)
 
 
 @no_grad()
@@ -168,7 +231,8 @@ def average_gradients(parameters: Iterable[Tensor], weight: float) -> None:
             parts[i][:], present[i] = _values("average_gradients", parameter.grad).reshape(-1), 1
     message[-1] = 1
     message *= weight
-    _meet("average_gradients", trained).Allreduce(_mpi().IN_PLACE, message)
+    _meet("average_gradients", trained)
+    _combine(message)
     if not message[-1]:
         raise ValueError("average_gradients: the weight is 0 on every rank, so there is nothing to average")
     for parameter, part, used in zip(trained, parts, present, strict=True):

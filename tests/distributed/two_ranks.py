@@ -111,7 +111,18 @@ def succeeds():
     missing_gradients()
     buffers_and_masks()
     collectives()
+    in_parts()
     never_replayed()
+
+
+def in_parts():
+    """Large tensors travel in several messages."""
+    dist.PART, whole = 4, dist.PART
+    values, gathered = tl.arange(10.0) * (rank + 1), [tl.zeros(10), tl.zeros(10)]
+    dist.all_gather(gathered, values)
+    dist.all_reduce(values)
+    assert [each.tolist() for each in (*gathered, values)] == [list(range(0, 10 * n, n)) for n in (1, 2, 3)]
+    dist.PART = whole
 
 
 def raises():
