@@ -180,3 +180,75 @@ def test_dropout_inside_layers_is_the_same_multiply(layer, masks):
 
     assert count(layer()(tl.ones(3, 2, 4))) == masks
     assert count(layer().eval()(tl.ones(3, 2, 4))) == 0
+
+
+@pytest.mark.parametrize("kind", [nn.Dropout, nn.Dropout1d, nn.Dropout2d])
+def test_in_place_layers_write_to_their_input(kind):
+    x = tl.ones(4, 8, 2)
+    assert kind(0.5, inplace=True)(x) is x
+    assert set(x.flatten().tolist()) == {0, 2}
+
+
+class Encoder(nn.Module):
+    def __init__(self, explicit):
+        super().__init__()
+        self.explicit = explicit
+
+    def encode(self, x):
+        return F.dropout(x, 0.5, self.training if self.explicit else None)
+
+    def forward(self, x):
+        return self.encode(x)
+
+
+class Wrapped(nn.Module):
+    def __init__(self, layer, copies=1):
+        super().__init__()
+        self.layer, self.copies = layer, copies
+
+    def forward(self, x):
+        return self.layer(*[x] * self.copies)[0]
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(
+    "make",
+    [
+        nn.Dropout,
+        nn.Dropout2d,
+        lambda: Encoder(explicit=True),
+        lambda: Encoder(explicit=False),
+        lambda: Wrapped(nn.LSTM(4, 4, 2, dropout=0.5)),
+        lambda: Wrapped(nn.GRU(4, 4, 2, dropout=0.5)),
+        lambda: Wrapped(nn.MultiheadAttention(4, 2, dropout=0.5), copies=3),
+        lambda: nn.TransformerEncoderLayer(4, 2, 8),
+    ],
+)
+def test_mc_dropout_reaches_every_kind_and_nothing_else(make, compiled):
+    from tinygrad_lite.compiler import Compiled
+
+    x, norm = tl.randn(3, 8, 4), nn.BatchNorm1d(8)
+    model, other = nn.Sequential(norm, make()).eval(), make().eval()
+    run = Compiled(model, fullgraph=True, native=False) if compiled else model
+
+    def samples(model):
+        with tl.no_grad():
+            return len({str(model(x).round(decimals=3).tolist()) for _ in range(5)})
+
+    for _ in range(2):
+        assert samples(run) == 1
+        with nn.utils.mc_dropout(model):
+            model.eval()
+            assert (samples(run), samples(other)) == (5, 1)
+    assert (norm.num_batches_tracked, any(module.training for module in model.modules())) == (0, False)
+    assert not compiled or run.replays >= 12
+
+
+def test_mc_dropout_covers_other_methods_nests_and_ends_on_an_error():
+    model, x = Encoder(explicit=True).eval(), tl.ones(100)
+    with pytest.raises(ZeroDivisionError), nn.utils.mc_dropout(model):
+        with nn.utils.mc_dropout(model):
+            assert tl.equal(F.dropout(x, training=False), x)
+        assert not tl.equal(model.encode(x), x)
+        raise ZeroDivisionError
+    assert tl.equal(model.encode(x), x)
