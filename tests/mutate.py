@@ -10,10 +10,6 @@ from contextlib import contextmanager
 
 from table import checks, primitives, rows, sample
 
-from tinygrad_lite.ops.linalg import _first_order_only
-
-NO_FORMULA = (None, _first_order_only)  # the second only raises
-
 # A small error of scale and a small offset. The second also changes a rule that returns zeros.
 MUTATIONS = {"times 1.01": lambda part: part * 1.01, "plus 0.01": lambda part: part + 0.01}
 
@@ -47,7 +43,7 @@ def main():
     table = [(name, case, checks.ops_used(case)) for name in rows() for case in sample(name, 8) if case.order]
     missed = caught = 0
     for name, op in primitives().items():
-        positions = [None] if op.joint_rule else [i for i, rule in enumerate(op.rules) if rule not in NO_FORMULA]
+        positions = [None] if op.joint_rule else [i for i, rule in enumerate(op.rules) if rule]
         for position in positions:
             verdicts = []
             for how, change in MUTATIONS.items():

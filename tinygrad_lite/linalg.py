@@ -1,6 +1,10 @@
 """Linear algebra, as in `torch.linalg`."""
 
-from .ops.linalg import cholesky, det, inv, matrix_norm, norm, slogdet, solve
+from .ops.factors import eigh, eigvalsh, qr, svd, svdvals
+from .ops.linalg import cholesky, det, inv, matrix_norm, norm, slogdet, solve, solve_triangular
 from .ops.reduce import vector_norm
 
-__all__ = ["cholesky", "det", "inv", "matrix_norm", "norm", "slogdet", "solve", "vector_norm"]
+__all__ = [
+    "cholesky", "det", "eigh", "eigvalsh", "inv", "matrix_norm", "norm", "qr", "slogdet", "solve", "solve_triangular",
+    "svd", "svdvals", "vector_norm",
+]  # fmt: skip

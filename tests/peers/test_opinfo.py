@@ -1,13 +1,14 @@
 """PyTorch's own samples for each op that we share with it: values, dtypes, gradients, and which calls raise.
 
-A sample is accepted if we return a result, and refused if we raise. An accepted one must match.
-`pytest -s tests/peers/test_opinfo.py` prints the counts.
+A sample is accepted if we return a result, and refused if we raise. An accepted one must match. A sample that cannot
+be compared is skipped. docs/testing.md gives the counts, and the last test holds it to them.
 """
 
 import functools
 import operator
 import warnings
 from collections import Counter, defaultdict
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -126,8 +127,8 @@ def outcome(info, sample):
         expected = flat(info.op(*theirs[0], **theirs[1]))
         tree_map(converted, expected)
         args, kwargs = tree_map(converted, theirs)
-    except Exception:
-        return "skipped", None
+    except Exception as error:
+        return "skipped", type(error).__name__
     try:
         found = flat(ours_for(info)(*args, **kwargs))
     except (TypeError, ValueError, RuntimeError, IndexError, ZeroDivisionError) as error:
@@ -160,9 +161,14 @@ def test_accepted_samples_match(name):
     assert outcomes(name)["mismatch"] == []
 
 
-def test_nearly_all_samples_are_accepted():
+def test_the_docs_give_the_counts():
     counts = Counter()
     for name in SHARED:
         counts.update({verdict: len(samples) for verdict, samples in outcomes(name).items()})
-    print(f"\n{len(SHARED)} OpInfo entries: {dict(counts)}")
-    assert counts["accepted"] >= 0.95 * (counts["accepted"] + counts["refused"] + counts["mismatch"])
+    compared = counts.total() - counts["skipped"]
+    cells = [
+        *(f"{len(SHARED)} of {len(op_db)}", f"{counts.total():,}", f"{counts['skipped']:,}"),
+        *(f"{counts['accepted']:,} ({counts['accepted'] / compared:.1%})", counts["refused"], counts["mismatch"]),
+    ]
+    row = f"| {' | '.join(map(str, cells))} |"
+    assert row in (Path(__file__).parents[2] / "docs/testing.md").read_text().splitlines(), f"the row is now {row}"

@@ -119,7 +119,7 @@ def _(d):
     )
 
 
-def matrix_norms(name, *orders, order):
+def matrix_norms(name, *orders):
     @row(name, "linalg.matrix_norm")
     def _(d):
         x, which, keep = d.floats(d.shape(2, 3, max_side=3)), d.choice(*orders), d.flag()
@@ -127,9 +127,74 @@ def matrix_norms(name, *orders, order):
             lambda x: (tl.linalg.norm(x, which, (0, -1), keep), tl.linalg.matrix_norm(x, which), tl.linalg.norm(x)),
             lambda x: (np.linalg.norm(x, which, (0, -1), keep), np.linalg.norm(x, which, (-2, -1)), np.linalg.norm(x)),
             x,
-            order=order,
         )
 
 
-matrix_norms("linalg.norm", "fro", 1, -1, np.inf, -np.inf, order=2)
-matrix_norms("linalg.norm: singular values", "nuc", 2, -2, order=1)
+matrix_norms("linalg.norm", "fro", 1, -1, np.inf, -np.inf)
+matrix_norms("linalg.norm: singular values", "nuc", 2, -2)
+
+
+def spread_out(d):
+    """Matrices of any shape whose singular values are far from 0 and from each other."""
+    *batch, rows, columns = *d.shape(0, 1, max_side=2), *d.shape(2, 2, max_side=3)
+    u, s, vt = np.linalg.svd(d.floats((*batch, rows, columns)), full_matrices=False)
+    return (u * np.arange(s.shape[-1], 0, -1)) @ vt
+
+
+@row("linalg.qr")
+def _(d):
+    a, mode = spread_out(d), d.choice("reduced", "complete")
+    free = mode == "complete" and a.shape[-2] > a.shape[-1]  # the last columns of Q have no gradient
+    return Case(lambda a: tl.linalg.qr(a, mode), lambda a: np.linalg.qr(a, mode), a, order=0 if free else 2)
+
+
+@row("linalg.eigh", "linalg.eigvalsh")
+def _(d):
+    half = d.choice("L", "U")
+
+    def reference(a):
+        values, vectors = np.linalg.eigh(a @ a.mT)
+        return values, vectors**2, values
+
+    def function(a):
+        values, vectors = tl.linalg.eigh(a @ a.mT, half)
+        return values, vectors**2, tl.linalg.eigvalsh(a @ a.mT, half)
+
+    a = spread_out(d)
+    return Case(function, reference, a if a.shape[-2] <= a.shape[-1] else a.mT, extremes=False)
+
+
+@row("linalg.svd", "linalg.svdvals")
+def _(d):
+    def parts(linalg, a):
+        u, s, vt = linalg.svd(a, full_matrices=False)
+        return u**2, s, vt**2, u @ vt, linalg.svdvals(a)
+
+    return Case(lambda a: parts(tl.linalg, a), lambda a: parts(np.linalg, a), spread_out(d))
+
+
+@row("linalg.svd: full")
+def _(d):
+    def function(a):
+        u, _, vt = tl.linalg.svd(a)
+        return u @ u.mT, vt.mT @ vt
+
+    def reference(a):
+        return [np.broadcast_to(np.eye(n), (*a.shape[:-2], n, n)) for n in a.shape[-2:]]
+
+    return Case(function, reference, spread_out(d), order=0)
+
+
+@row("linalg.solve_triangular")
+def _(d):
+    a, upper, unit = invertible(d), d.flag(), d.flag()
+
+    def reference(a, b):
+        half = np.triu(a, unit) if upper else np.tril(a, -unit)
+        return np.linalg.solve(half + unit * np.eye(a.shape[-1]), b)
+
+    return Case(
+        lambda a, b: tl.linalg.solve_triangular(a, b, upper=upper, unitriangular=unit),
+        reference,
+        *(a, d.floats((a.shape[-1], 2))),
+    )

@@ -36,7 +36,8 @@ def errors(request, tmp_path_factory):
 
 
 def test_the_examples_and_ordinary_code_are_accepted(errors):
-    assert [error for error in errors if error[0] != "rejected.py"] == []
+    complaints = [": ".join(error) for error in errors if error[0] != "rejected.py"]
+    assert not complaints, "\n".join(complaints)
 
 
 def test_slips_are_caught(errors):

@@ -243,8 +243,10 @@ class Module(Holder):
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forget the gradients of all parameters."""
         for parameter in self.parameters():
-            grad = parameter.grad
-            parameter.grad = None if set_to_none or grad is None else grad.new_zeros(grad.shape)
+            if set_to_none or parameter.grad is None:
+                parameter.grad = None
+            else:
+                parameter.grad.detach_().zero_()
 
     def to(self, *targets: Any, **options: Any) -> Self:
         """Convert the float parameters and buffers, in place. It takes the arguments of `Tensor.to`."""

@@ -55,6 +55,13 @@ def need_float(name: str, input: Tensor) -> None:
         raise DTypeError(f"{name} needs a float tensor, not {input.dtype}; use .float()")
 
 
+def need_square(name: str, input: Tensor) -> Tensor:
+    need_float(name, input)
+    if input.ndim < 2 or input.shape[-1] != input.shape[-2]:
+        raise ShapeError(f"{name} takes square matrices, not shape {input.shape}")
+    return input
+
+
 def need_integer(name: str, index: Tensor) -> None:
     if index.dtype.kind != "i":
         raise DTypeError(f"{name} needs integer indices, not {index.dtype}; use .long()")

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from ..engine.dispatch import TensorLike, apply, as_operand, binary, promote_and_apply, result_dtype, unary
-from ..engine.dtypes import float16
 from ..engine.graph import Array
 from ..engine.op import Op, Rule, Value
 from ..engine.primitives import KEEP, zeros
 from ..engine.tensor import Tensor
 from .elementwise import ABS, ISFINITE, MAXIMUM, MINIMUM, WHERE, elementwise
+from .precision import in_float32
 
 _Public = TypeVar("_Public", bound=Callable[..., Tensor])
 PUBLIC: dict[str, Callable[..., Tensor]] = {}
@@ -192,11 +192,10 @@ gelu_tanh = unary(GELU_TANH)
 
 
 @public
+@in_float32
 def pow(input: TensorLike, exponent: TensorLike) -> Tensor:
     """`input ** exponent`."""
     if type(exponent) in (int, float) and isinstance(input, Tensor) and input.dtype.kind == "f":
-        if input.dtype == float16:
-            return promote_and_apply(POWER, (input,), {"exponent": exponent})
         return apply(POWER, input, exponent=exponent)
     return as_operand(promote_and_apply(POW, (input, exponent)), result_dtype("pow", (input, exponent)))
 

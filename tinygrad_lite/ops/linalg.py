@@ -15,24 +15,17 @@ from ..engine.graph import Array
 from ..engine.op import Op, Value
 from ..engine.primitives import RESHAPE, SUM
 from ..engine.tensor import Tensor
-from .arguments import Dims, dims_of, need_float, numpy_names
+from .arguments import Dims, dims_of, need_float, need_square, numpy_names
+from .create import eye
+from .factors import SINGULAR, SOLVE, SVDVALS
 from .precision import in_float32
 from .reduce import converted, vector_norm
-
-SINGULAR = "the matrix is singular; adding a small multiple of eye(n) makes it invertible"
 
 
 def _per_matrix(x: Value) -> Value:
     return RESHAPE(x, shape=(*x.shape, 1, 1))
 
 
-# From A X = B:  dA X + A dX = dB.
-SOLVE: Op = Op(
-    "solve",
-    np.linalg.solve,
-    (lambda g, out, a, b: -SOLVE(a.mT, g) @ out.mT, lambda g, out, a, b: SOLVE(a.mT, g)),
-    hint=SINGULAR,
-)
 INV = Op("inv", np.linalg.inv, (lambda g, out, a: -out.mT @ g @ out.mT,), hint=SINGULAR)
 LOGABSDET = Op("logabsdet", lambda a: np.linalg.slogdet(a)[1], (lambda g, out, a: _per_matrix(g) * INV(a).mT,))
 DET_SIGN = Op("det_sign", lambda a: np.linalg.slogdet(a)[0])
@@ -69,44 +62,10 @@ def _cholesky_rule(g: Value, out: Value, a: Value) -> Value:
 CHOLESKY = Op("cholesky", np.linalg.cholesky, (_cholesky_rule,), hint="the matrix is not positive definite")
 
 
-def _weighted_vectors(weights: Array, a: Array) -> Array:
-    u, _, vt = np.linalg.svd(a, full_matrices=False)
-    return (u * weights[..., None, :]) @ vt
-
-
-def _along_vectors(g: Array, a: Array) -> Array:
-    u, _, vt = np.linalg.svd(a, full_matrices=False)
-    return ((u.mT @ g) * vt).sum(-1)
-
-
-def _first_order_only(*values: Value) -> Value:
-    raise NotImplementedError("the spectral and nuclear norms have first derivatives only")
-
-
-# Singular value i changes by uᵢᵀ dA vᵢ. ALONG_VECTORS is that map, and WEIGHTED_VECTORS its transpose.
-ALONG_VECTORS: Op = Op(
-    "along_singular_vectors", _along_vectors, (lambda g, out, x, a: WEIGHTED_VECTORS(g, a), _first_order_only)
-)
-WEIGHTED_VECTORS: Op = Op(
-    "weighted_singular_vectors",
-    _weighted_vectors,
-    (lambda g, out, x, a: ALONG_VECTORS(g, a), _first_order_only),
-    batch=lambda op, size, weights, a: op(weights, a),
-)
-SVDVALS = Op("svdvals", lambda a: np.linalg.svd(a, compute_uv=False), (lambda g, out, a: WEIGHTED_VECTORS(g, a),))
-
-
-def _square(name: str, a: Tensor) -> Tensor:
-    need_float(name, a)
-    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
-        raise ShapeError(f"{name} takes square matrices, not shape {a.shape}")
-    return a
-
-
 @in_float32
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """X such that `A @ X = B`, or `X @ A = B` if not `left`. B holds vectors or matrices."""
-    _square("solve", A)
+    need_square("solve", A)
     vectors = B.ndim == 1 or B.shape == A.shape[:-1]
     if B.ndim == 0 or B.shape[-1 if vectors or not left else -2] != A.shape[-1] or (vectors and not left):
         raise ShapeError(f"solve: a right-hand side of shape {B.shape} does not fit a matrix of shape {A.shape}")
@@ -115,16 +74,24 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     return promote_and_apply(SOLVE, (A, B)) if left else promote_and_apply(SOLVE, (A.mT, B.mT)).mT
 
 
+def solve_triangular(A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False) -> Tensor:
+    """`solve` for matrices B, reading one half of A only, and with `unitriangular` taking its diagonal for ones."""
+    skip = int(unitriangular)
+    half = need_square("solve_triangular", A).triu(skip) if upper else need_square("solve_triangular", A).tril(-skip)
+    half = half + eye(A.shape[-1], dtype=A.dtype) if unitriangular else half
+    return solve(half, B[(None,) * (A.ndim - B.ndim)], left=left)
+
+
 @in_float32
 def inv(A: Tensor) -> Tensor:
     """The inverse."""
-    return apply(INV, _square("inv", A))
+    return apply(INV, need_square("inv", A))
 
 
 @in_float32
 def det(A: Tensor) -> Tensor:
     """The determinant."""
-    return apply(DET, _square("det", A))
+    return apply(DET, need_square("det", A))
 
 
 class SignAndLog(NamedTuple):
@@ -135,7 +102,7 @@ class SignAndLog(NamedTuple):
 @in_float32
 def slogdet(A: Tensor) -> SignAndLog:
     """The determinant's sign and the log of its size, which does not overflow."""
-    return SignAndLog(apply(DET_SIGN, _square("slogdet", A)), apply(LOGABSDET, A))
+    return SignAndLog(apply(DET_SIGN, need_square("slogdet", A)), apply(LOGABSDET, A))
 
 
 @in_float32
@@ -148,7 +115,7 @@ def logdet(A: Tensor) -> Tensor:
 @in_float32
 def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     """The lower triangular L with `L @ L.mT = A`, or its transpose, for a symmetric positive definite A."""
-    return apply(CHOLESKY, _square("cholesky", A).mT).mT if upper else apply(CHOLESKY, _square("cholesky", A))
+    return apply(CHOLESKY, need_square("cholesky", A).mT).mT if upper else apply(CHOLESKY, need_square("cholesky", A))
 
 
 @in_float32
