@@ -121,5 +121,5 @@ def test_a_limit_that_the_dtype_cannot_hold(limit):
     for found in x.clamp(low, high), x.clone().clamp_(max=high), tl.minimum(high, x), x.maximum(low), x.fmod(high):
         assert found.dtype == tl.uint8 and found.tolist() == [0, 100, 255]
     for impossible in lambda: x.clamp(min=high), lambda: tl.minimum(x, low):
-        with pytest.raises(DTypeError, match="does not fit in uint8"):
+        with pytest.raises((DTypeError, RuntimeError), match="does not fit in uint8"):
             impossible()

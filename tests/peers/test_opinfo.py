@@ -43,6 +43,11 @@ ADAPTED = {
 }
 # Which of two equal elements these pick, or put first, is left open unless the call says stable=True.
 ORDERING = {"topk", "median", "sort", "argsort"}
+# The sign of such a vector is arbitrary, and so are the vectors that only make a matrix square.
+WITHOUT_SIGNS = {
+    "linalg.eigh": lambda values, vectors: [values, vectors.abs()],
+    "linalg.svd": lambda u, s, vt: [u[..., : s.shape[-1]].abs(), s, vt[..., : s.shape[-1], :].abs()],
+}
 
 
 def ours_for(info):
@@ -127,14 +132,16 @@ def outcome(info, sample):
         expected = flat(info.op(*theirs[0], **theirs[1]))
         tree_map(converted, expected)
         args, kwargs = tree_map(converted, theirs)
-    except Exception as error:
-        return "skipped", type(error).__name__
+    except Foreign:
+        return "skipped", None
     try:
         found = flat(ours_for(info)(*args, **kwargs))
     except (TypeError, ValueError, RuntimeError, IndexError, ZeroDivisionError) as error:
         return "refused", f"{type(error).__name__}: {error}"
     if len(found) != len(expected):
         return "mismatch", f"{len(found)} results for {len(expected)}"
+    if info.name in WITHOUT_SIGNS:
+        found, expected = WITHOUT_SIGNS[info.name](*found), WITHOUT_SIGNS[info.name](*expected)
     exact = info.name not in UNPREDICTABLE
     tied = info.name in ORDERING and not kwargs.get("stable") and len(sample.input.unique()) < sample.input.numel()
     positions = len(found) - 1 if tied and (len(found) == 2 or info.name == "argsort") else None

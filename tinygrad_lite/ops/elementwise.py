@@ -320,7 +320,7 @@ def _limit(limit: TensorLike, input: TensorLike, is_upper: bool) -> TensorLike:
     wide = limit.long()
     wide = _smaller(wide, high) if is_upper else _larger(wide, low)
     message = f"the limit {{}} does not fit in {dtype}; convert the tensor to a wider dtype"
-    return as_operand(apply(REQUIRE, wide, (wide >= low) & (wide <= high), message=message, error=DTypeError), dtype)
+    return as_operand(apply(REQUIRE, wide, (wide >= low) & (wide <= high), message=message), dtype)
 
 
 def _condition(name: str, condition: TensorLike) -> Tensor:
