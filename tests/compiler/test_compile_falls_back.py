@@ -105,7 +105,7 @@ def test_a_number_that_python_needs_and_that_never_repeats():
 
     with pytest.warns(CompileWarning, match="argument 1 changed"):
         (f,) = run_twins(scenario, fullgraph=False)
-    assert len(f._variants) <= 16
+    assert len(f._shelf.variants[((1,),)]) <= 16
 
 
 def test_numpy_work_on_an_argument_is_not_frozen():

@@ -558,27 +558,10 @@ class Cube(tl.autograd.Function):
         return 3 * ctx.saved_tensors[0] ** 2 * grad
 
 
-class NumpySine(tl.autograd.Function):
-    @staticmethod
-    def forward(ctx, x, scale):
-        ctx.slope = scale * np.cos(x.detach().numpy())
-        return tl.from_numpy(scale * np.sin(x.detach().numpy())), tl.from_numpy(x.detach().numpy() > 0)
-
-    @staticmethod
-    def backward(ctx, grad, _):
-        return tl.from_numpy(grad.numpy() * ctx.slope), None
-
-
 @scenario
-def own_functions(compile):
+def own_function(compile):
     w = tl.randn(3, requires_grad=True)
-
-    def step(x, scale):
-        sine, positive = NumpySine.apply(Cube.apply(w * x), scale)
-        (sine * positive).sum().backward()
-        return sine
-
-    step = compile(step)
+    step = compile(lambda x, scale: (Cube.apply(w * x) * scale).sum().backward())
     return [step(tl.rand(3), 1.0 + i // 4) for i in range(12)], w.grad
 
 

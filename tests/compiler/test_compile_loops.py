@@ -50,9 +50,9 @@ moves = st.tuples(st.sampled_from(MOVES), *[st.integers(0, 2)] * 4)
 @settings(max_examples=max(settings().max_examples * 3 // 2, 4), phases=[Phase.generate])  # shrinking compiles too much
 @given(st.lists(moves, min_size=3, max_size=6), st.sampled_from([(0, 1), (1, 0), (2, 0, 1)]))
 def test_random_loops_with_every_step_shared(program, turns):
-    from tinygrad_lite.compiler.native import blas, executable, lower
+    from tinygrad_lite.compiler.native import blas, executable, lower, threads
 
-    def one_thread_after_another(stages, threads, stretch=executable.Stretch):
+    def one_thread_after_another(stages, count, stretch=executable.Stretch):
         """The worst that timing can do: each thread runs a whole stage before the next one starts."""
         return stretch([[[step[part]] for part in turns for step in stage if part < len(step)] for stage in stages], 1)
 
@@ -75,6 +75,6 @@ def test_random_loops_with_every_step_shared(program, turns):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lower, "WORTH_SHARING", 0)
         patch.setattr(blas, "WORTH_SHARING", 0)
-        patch.setattr(blas, "thread_count", lambda: len(turns))
+        patch.setattr(threads, "thread_count", lambda: len(turns))
         patch.setattr(executable, "Stretch", one_thread_after_another)
         run_twins(scenario, native=True, tolerance=1e-9)

@@ -8,21 +8,26 @@ needs and both halves run compiled.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ..engine.backward import Walk
 from ..engine.dispatch import apply
-from ..engine.graph import Array, Node
+from ..engine.graph import Array, Node, reachable
 from ..engine.op import Kind, Op, Value
-from ..engine.primitives import CLONE, CONSTANT, DETACH
+from ..engine.primitives import CLONE, CONSTANT, DETACH, EXPAND, KEEP
 from ..engine.state import enable_grad, is_grad_enabled, local
 from ..engine.tensor import Tensor, wrap
-from .backend import as_function
+from ..engine.unused import worth_tracking
+from ..tree import leaves, rebuild
+from .backend import Workshop, as_function
+from .leftout import Masks, gated, passes_uses, probed, reached_by_uses
 from .program import INPUT, Instruction, Program, depended_on
 from .record import trace
-from .simplify import may_raise, simplify
+from .simplify import functions_called, may_raise, simplify
 
 Function = Callable[[Sequence[Array]], list[Array] | None]
 
@@ -33,71 +38,125 @@ def _on_tensors(instruction: Instruction, args: list[Tensor]) -> Tensor:
     return apply(instruction.op, *inputs, **instruction.options)
 
 
+class Half(NamedTuple):
+    """The backward half for one output."""
+
+    run: Function  # from what it reads, the output's gradient and perhaps its `used`; to gradients and then masks
+    reads: list[int]  # positions among a node's args
+    sources: list[int]  # those that get a gradient
+
+
 class Differentiable:
     """A gradient can go to a source: an input or an output. Sources are numbered in that order, like a node's args."""
 
-    def __init__(self, name: str, program: Program, wanted: list[int], in_graph: list[int], native: bool) -> None:
-        """`wanted` are the inputs that need a gradient, and `in_graph` the outputs that pass one back."""
-        self.program, self.native, self.count = program, native, len(program.inputs)
-        self.op = Op(name, lambda: None, joint_rule=self.rule)
+    def __init__(
+        self, name: str, program: Program, wanted: dict[int, bool], in_graph: list[int], workshop: Workshop
+    ) -> None:
+        """`wanted` says of each input that needs a gradient whether it is a leaf. The `in_graph` outputs have one."""
+        self.program, self.workshop, self.count = program, workshop, len(program.inputs)
         self.sources = {program.outputs[i]: self.count + i for i in in_graph} | {program.inputs[i]: i for i in wanted}
+        self.leaves = {i for i, is_leaf in wanted.items() if is_leaf}
+        self.ops: dict[int, Op] = {}  # these three by output, in the order in which they were computed
+        self.parents: dict[int, set[int]] = {}
+        self.masked: dict[int, list[int]] = {}  # the parents of which it may leave elements out
         position = {value: i for i, value in enumerate([*program.inputs, *program.instructions])}
-        self.parents = {
-            i: self.parents_of(i) for i in sorted(in_graph, key=lambda i: (position[program.outputs[i]], -i))
-        }
+        for output in sorted(in_graph, key=lambda i: (position[program.outputs[i]], -i)):
+            self.trace_back(name, output)
         self.forward: Function | None = None
-        self.backwards: dict[int, tuple[Function, list[int], list[int]]] = {}
+        self.halves: dict[tuple[int, bool], Half] = {}  # by output, and by whether it takes `used`
+        self.calls = 0
         # A user's backward is Python that no guard has seen, so it has to run each time.
         self.can_split = not any(each.op.opaque for each in program.instructions)
 
-    def parents_of(self, output: int) -> set[int]:
-        seen, found, stack = set(), set(), [self.program.outputs[output]]
-        while stack:
-            if (value := stack.pop()) in seen:
-                continue
-            seen.add(value)
-            if self.sources.get(value, self.count + output) != self.count + output:
-                found.add(self.sources[value])
-            elif value.op.rules or value.op.joint_rule:
-                stack += [x for x, tracked in zip(value.inputs, value.tracked, strict=True) if tracked]
-        return found
+    def trace_back(self, name: str, output: int) -> None:
+        """Find the nearest sources that the output's gradient flows to, and where left-out elements matter."""
+
+        def is_source(value: Instruction) -> bool:
+            return self.sources.get(value, self.count + output) != self.count + output
+
+        def passes_to(value: Instruction) -> Iterable[Instruction]:
+            passes = not is_source(value) and (value.op.rules or value.op.joint_rule)
+            return itertools.compress(value.inputs, value.tracked) if passes else ()
+
+        def inner_sources(values: set[Instruction]) -> set[int]:
+            return {self.sources[x] for x in values if is_source(x)} - self.leaves
+
+        behind = reachable([self.program.outputs[output]], passes_to)
+        tail = reached_by_uses([self.program.outputs[output]], is_source)
+        picked = reached_by_uses([x for each in behind if each.op.leaves_out for x in passes_to(each)], is_source)
+        spoils = any(x.op.takes_used or (passes_uses(x.op) and x.op.reads_values) for x in tail)
+        takes_used = spoils or bool(inner_sources(tail))
+        self.ops[output] = Op(name, lambda: None, joint_rule=self.rule, takes_used=takes_used)
+        self.parents[output] = {self.sources[x] for x in behind if is_source(x)}
+        self.masked[output] = sorted(inner_sources(tail | picked))
 
     def __call__(self, inputs: Sequence[Array], nodes: Sequence[Node | None]) -> list[Tensor] | None:
-        self.forward = self.forward or as_function(simplify(self.program), self.native)
-        arrays = self.forward(inputs)
+        self.calls += 1
+        if self.forward is None and (self.calls > 2 or not self.can_split):
+            self.forward = as_function(simplify(self.program), self.workshop)
+        arrays = (self.forward or self.interpreted)(inputs)
         if arrays is None:
             return None
         results = [wrap(array) for array in arrays[: len(self.program.outputs)]]
         args, makers = (*inputs, *arrays), [*nodes, *[None] * len(results)]
         for output, sources in self.parents.items():
-            parents = tuple([maker if i in sources else None for i, maker in enumerate(makers)])
-            options = {"output": output, "split": bool(self.backwards)}
-            node = Node(self.op, args, parents, arrays[output], options, local.state.scope)
+            parents = [maker if i in sources else None for i, maker in enumerate(makers)]
+            masks: Masks = {}
+            for i in self.masked[output]:
+                if (maker := makers[i]) is not None and worth_tracking([maker]):
+                    parents[i] = gated(maker, args[i], masks, i)
+            options = {"output": output, "split": bool(self.halves), "masks": masks}
+            node = Node(self.ops[output], args, tuple(parents), arrays[output], options, local.state.scope)
             results[output]._node = makers[self.count + output] = node
         return results
 
-    def rule(self, g: Value, out: Value, *args: Value, output: int, split: bool) -> list[Value]:
-        if isinstance(g, Tensor):
-            found = self.gradients(args, {output: g})[1][0]
-        elif not split or (found := self.compiled_gradients(g, args, output)) is None:  # type: ignore[assignment]
-            if self.can_split and not self.backwards:
-                self.split(args[: self.count])
-            (row,) = self.gradients(list(map(wrap, args)), {output: wrap(g)})[1]
-            found = {source: grad._data for source, grad in row.items()}
-        return list(map(found.get, range(len(args))))
+    def interpreted(self, inputs: Sequence[Array]) -> list[Array] | None:
+        """For the first calls: if a backward pass comes, machine code for the forward pass alone would be wasted."""
+        try:
+            with np.errstate(all="ignore"):
+                return [np.array(output) for output in self.program.run(inputs)]
+        except Exception:
+            return None
 
-    def compiled_gradients(self, g: Array, args: Sequence[Array], output: int) -> dict[int, Array] | None:
-        backward, reads, reached = self.backwards[output]
-        grads = backward([*[args[i] for i in reads], g])
-        return None if grads is None else dict(zip(reached, grads, strict=True))
+    def rule(
+        self, g: Value, out: Value, *args: Value, output: int, split: bool, masks: Masks, used: Value = None
+    ) -> list[Value]:
+        seed = (g,) if used is None else (g, used)
+        if isinstance(g, Tensor):
+            sources, found = self.gradients(args, [(output, seed)])[1][0]
+        elif split and (arrays := self.compiled_gradients(args, output, seed)) is not None:
+            sources, found = self.halves[output, used is not None].sources, arrays
+        else:
+            if self.can_split and not self.halves:
+                self.split(args[: self.count])
+            sources, found = self.gradients(list(map(wrap, args)), [(output, tuple(map(wrap, seed)))])[1][0]
+            found = [each._data for each in found]
+        masks.update(zip(self.masked[output], found[len(sources) :], strict=True))
+        parts: list[Value] = [None] * len(args)
+        for source, grad in zip(sources, found, strict=False):
+            parts[source] = grad
+        return parts
+
+    def compiled_gradients(self, args: Sequence[Array], output: int, seed: tuple[Array, ...]) -> list[Array] | None:
+        half, turn = self.halves[output, len(seed) > 1], self.workshop.turn
+        given = [*map(args.__getitem__, half.reads), *seed]
+        try:
+            return half.run(given) if turn.setdefault(None, given) is given else None
+        finally:
+            if None in turn and turn[None] is given:
+                del turn[None]
 
     def gradients(
-        self, args: Sequence[Tensor], seeds: dict[int, Tensor]
-    ) -> tuple[list[Tensor], list[dict[int, Tensor]]]:
-        """Run the program on Tensors. Returns its outputs and, for each seed, its parents' gradients."""
+        self, args: Sequence[Tensor], seeds: Sequence[tuple[int, Sequence[Tensor]]]
+    ) -> tuple[list[Tensor], list[tuple[list[int], list[Value]]]]:
+        """Run the program on Tensors. A seed is an output, with its gradient and perhaps its `used`.
+
+        Returns the outputs and, for each seed, the sources that it reaches, with their gradients and then the masks.
+        """
         create_graph = is_grad_enabled()
         results: dict[Instruction, Tensor] = {}
         variables: dict[int, Tensor] = {}
+        masks: Masks = {}
 
         def as_source(value: Instruction, result: Tensor) -> Tensor:
             """What follows a source starts from a variable, which cuts the graph there."""
@@ -105,39 +164,54 @@ class Differentiable:
                 return result
             start = apply(CLONE, args[source]) if source < len(args) else apply(DETACH, result)
             results[value], variables[source] = result, start.requires_grad_()
-            return variables[source]
+            return start if source in self.leaves else probed(start, masks, source)
 
         with enable_grad():
             inputs = list(map(as_source, self.program.inputs, args))
             outputs = self.program.run(inputs, lambda each, given: as_source(each, _on_tensors(each, given)))
         rows = []
-        for output, seed in seeds.items():
+        for output, (grad, *used) in seeds:
             value = self.program.outputs[output]
-            result = results[value] if self.sources[value] == self.count + output else variables[self.sources[value]]
+            result = results[value] if self.sources[value] == self.count + output else outputs[output]
+            with enable_grad():
+                result = apply(KEEP, result, *used) if used else result
             targets = {variables[source]._recorded("compile"): source for source in sorted(self.parents[output])}
-            found = Walk(targets, True, create_graph).run([(result._node, seed)] if result._node else [])
-            rows.append({source: found[node] for node, source in targets.items() if node in found})
+            masks.clear()
+            found = Walk(targets, True, create_graph).run([(result._node, grad)] if result._node else [])
+            reached = [node for node in targets if node in found]
+            notes = [_as_mask(masks.get(i, np.True_), variables[i]) for i in self.masked[output]]
+            rows.append(([targets[node] for node in reached], [*[found[node] for node in reached], *notes]))
         return outputs, rows
 
     def split(self, inputs: Sequence[Array]) -> None:
         count, outputs = self.count, self.program.outputs
-        reached: list[list[int]] = []
+        kinds = [(i, with_used) for i, op in self.ops.items() for with_used in (False, True)[: 1 + op.takes_used]]
+        seeds = [[outputs[i].dtype, np.dtype(bool)][: 1 + with_used] for i, with_used in kinds]
+        examples = [
+            [np.ones(outputs[i].shape, dtype) for dtype in each] for (i, _), each in zip(kinds, seeds, strict=True)
+        ]
+        rows: list[tuple[list[int], list[Value]]] = []
 
         def both(*tensors: Tensor) -> list[Tensor]:
-            results, rows = self.gradients(tensors[:count], dict(zip(self.parents, tensors[count:], strict=True)))
-            reached.extend(map(list, rows))
-            return [*results, *[grad for row in rows for grad in row.values()]]
+            given = zip([i for i, _ in kinds], rebuild(examples, tensors[count:]), strict=True)
+            results, rows[:] = self.gradients(tensors[:count], list(given))
+            return [*results, *[each for _, found in rows for each in found]]
 
-        joint = simplify(trace(both, [*inputs, *[np.ones(outputs[i].shape, outputs[i].dtype) for i in self.parents]]))
+        joint = simplify(trace(both, [*inputs, *leaves(examples)]))
         early = _forward_part(joint, count, len(outputs))
         grads, saved = iter(joint.outputs[len(outputs) :]), [*joint.inputs[:count], *joint.outputs[: len(outputs)]]
         halves = {}
-        for output, seed, sources in zip(self.parents, joint.inputs[count:], reached, strict=True):
-            half = _backward_part(joint, early, seed, [next(grads) for _ in sources])
-            saved += [value for value in half.inputs[:-1] if value not in saved]
-            halves[output] = (as_function(half, self.native), list(map(saved.index, half.inputs[:-1])), sources)
+        for kind, seed, (sources, found) in zip(kinds, rebuild(examples, joint.inputs[count:]), rows, strict=True):
+            half = _backward_part(joint, early, seed, [next(grads) for _ in found])
+            reads = half.inputs[: -len(seed)]
+            saved += [value for value in reads if value not in saved]
+            halves[kind] = Half(as_function(half, self.workshop), list(map(saved.index, reads)), sources)
         first = Program(saved[:count], [each for each in joint.instructions if each in early], saved[count:])
-        self.forward, self.backwards = as_function(first.pruned(may_raise), self.native), halves
+        self.forward, self.halves = as_function(first.pruned(may_raise), self.workshop), halves
+
+
+def _as_mask(used: Value, like: Tensor) -> Tensor:
+    return apply(EXPAND, used if isinstance(used, Tensor) else wrap(used), shape=like.shape)
 
 
 def _forward_part(joint: Program, inputs: int, outputs: int) -> set[Instruction]:
@@ -150,23 +224,25 @@ def _forward_part(joint: Program, inputs: int, outputs: int) -> set[Instruction]
     return depended_on([*joint.outputs[:outputs], *checks, *joint.inputs[:inputs]])
 
 
-def _backward_part(joint: Program, early: set[Instruction], seed: Instruction, grads: list[Instruction]) -> Program:
+def _backward_part(
+    joint: Program, early: set[Instruction], seed: list[Instruction], grads: list[Instruction]
+) -> Program:
     """The instructions behind `grads`. Its inputs are what it reads of the forward part, and then the seed."""
     needed, reads = set(grads), []
     instructions = []
     for value in reversed([*joint.inputs, *joint.instructions]):
-        if value in needed and value is not seed:
+        if value in needed and value not in seed:
             if value.op is INPUT or (value in early and not _is_free(value)):
                 reads.append(value)
             else:
                 instructions.append(value)
                 needed.update(value.inputs)
-    return Program([*reads, seed], instructions[::-1], grads)
+    return Program([*reads, *seed], instructions[::-1], grads)
 
 
 def _is_free(value: Instruction) -> bool:
     """Cheaper to do again than to save: a constant, a view, or arithmetic on one array."""
-    arithmetic = value.op.kind is Kind.ELEMENTWISE and bool(value.op.formula) and value.op.scalar is not None
+    arithmetic = value.op.kind is Kind.ELEMENTWISE and bool(value.op.scalar) and not functions_called(value.op)
     return (
         value.op is CONSTANT or value.op.is_view or (arithmetic and sum(x.size == value.size for x in value.inputs) < 2)
     )

@@ -7,7 +7,8 @@ from typing import Any
 
 from ..nn import Module
 
-FROM_COMPILED = ("__wrapped__", "fullgraph", "native", "replays", "reasons", "program", "kernels", "source")
+FROM_COMPILED: tuple[str, ...] = ("__wrapped__", "fullgraph", "native", "replays", "reasons", "cause", "report")
+FROM_COMPILED += ("program", "output_names", "kernels", "source")
 
 
 def twin_of(module: Module, compile: Callable[[Module], Any]) -> Module:

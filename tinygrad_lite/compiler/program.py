@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..engine.dtypes import DType
-from ..engine.graph import Array
+from ..engine.graph import Array, reachable
 from ..engine.op import Op, Options, Shape
 from ..engine.primitives import CONSTANT
 
@@ -87,10 +87,4 @@ def _brief(option: Any) -> str:
 
 
 def depended_on(roots: Iterable[Instruction]) -> set[Instruction]:
-    seen = set(roots)
-    stack = list(seen)
-    while stack:
-        fresh = set(stack.pop().inputs) - seen
-        seen |= fresh
-        stack += fresh
-    return seen
+    return set(reachable(roots, lambda value: value.inputs))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,17 @@ from ..engine.tensor import Tensor, wrap
 from .program import INPUT, Instruction, Program, constant
 
 
+class Cause(NamedTuple):
+    """Why a call cannot be replayed."""
+
+    what: str
+    label: str = ""  # the thing at fault, as the user's code would spell it
+    line: tuple[str, int] | None = None  # a file and a line number
+
+    def __str__(self) -> str:
+        return f"{self.what} ({self.line[0]}:{self.line[1]})" if self.line else self.what
+
+
 class Recorder(Tracer):
     """An array never changes under a tracer, so its identity names the instruction that made it."""
 
@@ -23,11 +34,10 @@ class Recorder(Tracer):
         self.program = Program()
         self.values: ArrayMap[Instruction] = ArrayMap()
         self.problem: str | None = None  # the first reason why this recording cannot stand for the function
-        self.hazard: str | None = None  # the first reason why none could
 
     def refuse(self, problem: str, for_good: bool = False) -> None:
+        """`for_good` if no later recording could, either."""
         self.problem = self.problem or problem
-        self.hazard = self.hazard or (problem if for_good else None)
 
     def add_input(self, array: Array, name: str | None = None) -> Instruction:
         value = self.values[array] = Instruction(INPUT, (), {"name": name} if name else {}, array.shape, array.dtype)

@@ -6,6 +6,7 @@ needs is dropped. No rewrite changes a value by more than rounding, not even inf
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -14,12 +15,14 @@ import numpy as np
 from ..engine.dtypes import DType
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Options, Shape
-from ..engine.primitives import CAST, CLONE, CONSTANT, DETACH, EXPAND, FULL, KEEP, RESHAPE
-from ..engine.state import local, no_grad
+from ..engine.primitives import CAST, CLONE, CONSTANT, DETACH, EXPAND, FULL, KEEP, RESHAPE, SUM
+from ..engine.state import no_grad, quiet
 from ..ops.elementwise import DIV, MUL
 from ..ops.index import ADD_AT, PUT, TAKE
 from ..ops.products import MATMUL
+from ..ops.reduce import AMAX, AMIN
 from ..ops.shape import PERMUTE
+from ..ops.windows import WINDOWS
 from .program import Instruction, Program, constant
 from .record import trace
 
@@ -28,6 +31,24 @@ def simplify(program: Program) -> Program:
     builder = Builder()
     outputs = program.run(program.inputs, builder.copy)
     return Program(program.inputs, builder.instructions, outputs).pruned(keep=may_raise)
+
+
+def is_reduction(instruction: Instruction) -> bool:
+    """Whether its `scalar` folds elements into a total. Other reductions are composed of these, or call out."""
+    return instruction.op in (SUM, AMAX, AMIN)
+
+
+def is_view(instruction: Instruction) -> bool:
+    return instruction.op.is_view or instruction.op is WINDOWS
+
+
+def is_work(instruction: Instruction) -> bool:
+    return instruction.op is not CONSTANT and not is_view(instruction)
+
+
+def functions_called(op: Op) -> set[str]:
+    """The functions in the source of its scalar form. Plain arithmetic has none."""
+    return set(re.findall(r"([\w.]+)\(", op.scalar or ""))
 
 
 def may_raise(instruction: Instruction) -> bool:
@@ -106,7 +127,7 @@ class Builder:
                 with no_grad():
                     self.compositions[key] = trace(lambda *xs: [op.forward(*xs, **options)], examples)
             return self.compositions[key].run(new.inputs, self.copy)[0]  # type: ignore[no-any-return]
-        if options.get("keepdim") is False:
+        if is_reduction(new) and not options["keepdim"]:
             x, dims = new.inputs[0], options["dims"]
             kept = tuple([1 if dim in dims else size for dim, size in enumerate(x.shape, -x.ndim)])
             return self.reshape(self.emit(op, (x,), options | {"keepdim": True}, kept, new.dtype), new.shape)
@@ -114,12 +135,12 @@ class Builder:
 
     def folded(self, new: Instruction) -> Instruction | None:
         """An op on constants, computed now."""
-        if new.op is CONSTANT or new.dtype.hasobject or any(x.op is not CONSTANT for x in new.inputs):
+        if new.op is CONSTANT or any(x.op is not CONSTANT for x in new.inputs):
             return None
         arrays = [x.options["value"] for x in new.inputs]
         if new.op.kind is Kind.ELEMENTWISE:
             arrays = list(map(compact, arrays))
-        return self.constant(np.broadcast_to(local.state.quietly(new.op.forward, *arrays, **new.options), new.shape))
+        return self.constant(np.broadcast_to(quiet().run(new.op.forward, *arrays, **new.options), new.shape))
 
     def shortened(self, new: Instruction) -> Instruction | None:
         """An op that does nothing, or two that amount to one."""
@@ -128,7 +149,7 @@ class Builder:
         op, x, last = new.op, new.inputs[0], new.inputs[-1]
         if op in (CLONE, DETACH) or (op is CAST and x.dtype == new.dtype):
             return x
-        if x.shape == new.shape and (op in (RESHAPE, EXPAND) or (op.scalar and "dims" in new.options)):
+        if x.shape == new.shape and (op in (RESHAPE, EXPAND) or is_reduction(new)):
             return x
         if op is RESHAPE and x.op is RESHAPE:
             return self.reshape(x.inputs[0], new.shape)

@@ -5,11 +5,12 @@ The engine never changes an array that somebody else holds, so remembering a ten
 
 from __future__ import annotations
 
-import functools
+import argparse
 import random
 import types
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,22 @@ from ..engine.tensor import Tensor
 from ..engine.views import Storage, View
 from ..engine.writes import store
 from ..ops.random import default_generator
+from .places import (
+    CONTAINERS,
+    MISSING,
+    VALUES,
+    Place,
+    attributes_of,
+    cells_of,
+    is_installed,
+    items_of,
+    namespace_of,
+    wrapped_by,
+)
 
 PACKAGE = __name__.partition(".")[0]
 STATEFUL = tuple(f"{PACKAGE}.{part}" for part in ("nn", "optim", "ops.random", "utils"))
-CONTAINERS = (list, dict, set)
-PLAIN = (str, bytes, int, float, type(None), np.ndarray, np.generic, types.FrameType)
+PLAIN = (*VALUES, np.ndarray, types.FrameType, types.ModuleType, type)
 
 
 def _names_in(code: types.CodeType) -> list[str]:
@@ -30,13 +42,14 @@ def _names_in(code: types.CodeType) -> list[str]:
     return [*code.co_names, *[name for inner in nested for name in _names_in(inner)]]
 
 
+def _variable_places(function: types.FunctionType) -> list[Place]:
+    names = [name for name in _names_in(function.__code__) if name in function.__globals__]
+    return [*[Place(function.__globals__, name, name) for name in names], *cells_of(function)]
+
+
 def variables_of(function: types.FunctionType) -> dict[str, Any]:
     """The globals and closure variables that a function mentions."""
-    found = {name: function.__globals__[name] for name in _names_in(function.__code__) if name in function.__globals__}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # not assigned yet
-            found[name] = cell.cell_contents
-    return found
+    return {place.label: value for place in _variable_places(function) if (value := place.get()) is not MISSING}
 
 
 def _mentioned_by(function: types.FunctionType) -> Iterator[Any]:
@@ -48,23 +61,37 @@ def _mentioned_by(function: types.FunctionType) -> Iterator[Any]:
         yield from (vars(holder).get(name) for holder in holders for name in names)
 
 
-def _is_stateful(thing: object) -> bool:
-    return any(kind.__module__.startswith(STATEFUL) for kind in type(thing).__mro__)
+def _is_users(module: str) -> bool:
+    return module.partition(".")[0] != PACKAGE and not is_installed(module)
+
+
+class Held(Enum):
+    AS_STATE = auto()  # by a model, an optimizer or an object of the user's: all of it is put back
+    BY_SCRIPT = auto()  # in the user's variables: tensors and numbers are put back
+    BY_OTHERS = auto()  # by another package: only searched for tensors
+
+
+def _how_it_holds(thing: object, held: Held) -> Held:
+    """How a thing holds its contents, given how it is held itself."""
+    if isinstance(thing, types.FunctionType):
+        return Held.BY_SCRIPT if _is_users(str(thing.__globals__.get("__name__"))) else Held.BY_OTHERS
+    modules = [str(kind.__module__) for kind in type(thing).__mro__]
+    ours = any(module.startswith(STATEFUL) for module in modules)
+    if ours or _is_users(modules[0]) or isinstance(thing, types.SimpleNamespace | argparse.Namespace):
+        return Held.AS_STATE
+    return held if isinstance(thing, (*CONTAINERS, tuple)) else Held.BY_OTHERS
 
 
 def _neighbours(thing: Any) -> Iterator[Any]:
     if isinstance(thing, types.FunctionType):
-        yield from (*_mentioned_by(thing), thing.__defaults__, thing.__kwdefaults__)
-    elif isinstance(thing, types.MethodType):
-        yield from (thing.__self__, thing.__func__)
-    elif isinstance(thing, functools.partial):
-        yield from (thing.func, thing.args, thing.keywords)
-    elif isinstance(thing, dict):
-        yield from thing.values()
-    elif isinstance(thing, list | tuple | set):
-        yield from thing
-    elif not isinstance(thing, types.ModuleType | type | Tensor):
-        yield from getattr(thing, "__dict__", {}).values()
+        yield from (*_mentioned_by(thing), thing.__defaults__, thing.__kwdefaults__, vars(thing).get("__wrapped__"))
+        return
+    if isinstance(thing, (*CONTAINERS, tuple)):
+        yield from list(thing.values() if isinstance(thing, dict) else thing)
+    yield from wrapped_by(thing) or ()
+    yield from (place.get() for place in attributes_of(thing, ""))
+    for kind in type(thing).__mro__:  # its methods may use globals
+        yield from vars(kind).values() if _is_users(str(kind.__module__)) else ()
 
 
 class Restorer(ExitStack):
@@ -76,20 +103,47 @@ class Restorer(ExitStack):
         self.callback(random.setstate, random.getstate())
         self.callback(np.random.set_state, np.random.get_state())
         # `.grad = None` and `.eval()` run no op, so no tracer hears of them. Look ahead at all within reach.
-        waiting = [(root, False) for root in (*roots, default_generator)]
+        waiting = [(root, Held.BY_SCRIPT) for root in (*roots, default_generator)]
         while waiting:
-            thing, owned = waiting.pop()
+            thing, held = waiting.pop()
             if isinstance(thing, Tensor):
                 self.keep(thing)
             elif not isinstance(thing, PLAIN) and self._is_new(thing):
-                if isinstance(thing, np.random.Generator):
-                    self.callback(setattr, thing.bit_generator, "state", thing.bit_generator.state)
-                elif _is_stateful(thing) and hasattr(thing, "__dict__"):
-                    self.callback(_refiller(vars(thing)))
-                elif owned and isinstance(thing, CONTAINERS):
-                    self.callback(_refiller(thing))
-                owns = _is_stateful(thing) or (owned and isinstance(thing, (*CONTAINERS, tuple)))
-                waiting += [(neighbour, owns) for neighbour in _neighbours(thing)]
+                held = _how_it_holds(thing, held)
+                self._keep_generator(thing)
+                if held is Held.AS_STATE:
+                    self._keep_contents(thing)
+                elif held is Held.BY_SCRIPT:
+                    self._keep_numbers(thing)
+                waiting += [(neighbour, held) for neighbour in _neighbours(thing)]
+
+    def _keep_generator(self, thing: object) -> None:
+        if isinstance(thing, np.random.Generator):
+            self.callback(setattr, thing.bit_generator, "state", thing.bit_generator.state)
+        elif isinstance(thing, np.random.RandomState):
+            self.callback(thing.set_state, thing.get_state())
+        elif type(thing) is random.Random:
+            self.callback(thing.setstate, thing.getstate())
+
+    def _keep_contents(self, thing: object) -> None:
+        namespace = namespace_of(thing)
+        for container in (thing, namespace):
+            if isinstance(container, CONTAINERS):
+                self.callback(_refiller(container))
+        for place in attributes_of(thing, ""):
+            if place.holder is not namespace:
+                self.callback(_put_back, place, place.get())
+
+    def _keep_numbers(self, thing: Any) -> None:
+        """Of a script's own variables and lists, those that hold tensors or numbers. What it logs, it keeps."""
+        is_function = isinstance(thing, types.FunctionType)
+        places = (
+            _variable_places(thing) if is_function else items_of(thing, "") if isinstance(thing, list | dict) else []
+        )
+        for place in places:
+            value = place.get()
+            if any(isinstance(part, Tensor | int | float) for part in (value if type(value) is tuple else [value])):
+                self.callback(_put_back, place, value)
 
     def _is_new(self, thing: object) -> bool:
         if id(thing) in self.seen:
@@ -113,13 +167,23 @@ class Restorer(ExitStack):
 
 
 def _refiller(container: Any) -> Callable[[], None]:
-    contents = container.copy()
+    contents = list(container.items() if isinstance(container, dict) else container)
 
     def refill() -> None:
         container.clear()
-        (container.extend if isinstance(container, list) else container.update)(contents)
+        if isinstance(container, dict):
+            for key, value in contents:
+                container[key] = value
+        else:
+            (container.update if isinstance(container, set) else container.extend)(contents)
 
     return refill
+
+
+def _put_back(place: Place, value: Any) -> None:
+    now = place.get()
+    if now is not value and not (now is MISSING and isinstance(place.holder, list)):
+        place.set(value)
 
 
 def _refill_grad(tensor: Tensor, grad: Tensor | None) -> None:

@@ -9,9 +9,9 @@ import numpy as np
 
 from ...engine.graph import LEAF
 from ...engine.views import View
+from ...recording.places import ITEM, MISSING, Place
 from .helpers import home
 from .inputs import Entry, Inputs
-from .places import ITEM, MISSING, Place
 from .script import Script, tuple_of
 from .survey import Survey, public_names
 

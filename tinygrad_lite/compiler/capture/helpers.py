@@ -12,18 +12,19 @@ import numpy as np
 from ...engine.dtypes import get_default_dtype
 from ...engine.graph import Array
 from ...engine.primitives import Steps
-from ...engine.state import GradMode, local, no_grad
+from ...engine.state import GradMode, local, no_grad, quiet
 from ...engine.tensor import Tensor, wrap
 from ...engine.views import view
 from ...engine.writes import store, write
-from .places import same
+from ...nn.dropout import mc_dropout_mode
+from ...recording.places import same
 
 
 def thread_mode() -> tuple[Any, ...]:
     """What ops and functional dropout read from the thread."""
     state = local.state
     module = state.scope and state.scope.module()
-    return state.grad_enabled, get_default_dtype(), None if module is None else module.training
+    return state.grad_enabled, get_default_dtype(), None if module is None else module.training, mc_dropout_mode()
 
 
 def home(tensor: Tensor) -> int:
@@ -88,4 +89,4 @@ OWNED = frozenset({np.empty((2, 2)).flags.num, np.empty(2).flags.num})
 FUNCTIONS: list[Any] = [thread_mode, home, overlap, writable, put_back, view_again, instance, same, wrap]
 FUNCTIONS += [np.array, np.asarray, np.empty]
 HELPERS = {function.__name__: function for function in FUNCTIONS}
-HELPERS |= {"holders": sys.getrefcount, "ALONE": ALONE, "OWNED": OWNED, "local": local}
+HELPERS |= {"holders": sys.getrefcount, "ALONE": ALONE, "OWNED": OWNED, "quiet": quiet}

@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ...autograd.function import Function
 from ...engine.tensor import Tensor
+from ...recording.places import COMPUTED, Place, same
 from ...tree import leaves
 from .live import NUMBERS
-from .places import COMPUTED, Place, same
-from .watch import Names
+from .watch import Mentions
 
 
 def is_data(value: Any) -> bool:
@@ -23,13 +22,14 @@ def is_data(value: Any) -> bool:
 
 @dataclass
 class History:
-    names: Names = field(default_factory=Names)
+    names: Mentions = field(default_factory=Mentions)
     places: dict[Hashable, tuple[Place, Any]] = field(default_factory=dict)  # as the last recording found them
     loose: dict[Hashable, Place] = field(default_factory=dict)  # those whose data has been seen to change
     safe_lines: set[tuple[CodeType, int]] = field(default_factory=set)  # those that ran in calls without a hazard
     numbers: dict[str, Any] = field(default_factory=dict)  # the first number in each argument
     varying: set[str] = field(default_factory=set)  # the arguments that have had another since
-    opaque: set[type[Function]] = field(default_factory=set)  # the Functions that work in NumPy
+
+    unsettled: int = 0  # recordings in a row that changed Python state, or ran new code
 
     def loosen_what_changed(self) -> None:
         self.loose = {identity: place for identity, place in self.loose.items() if identity in self.places}

@@ -17,23 +17,25 @@ from typing import Any
 
 import numpy as np
 
-from ...autograd.function import Function
+from ...engine.dispatch import Tracer
 from ...engine.dtypes import DType
 from ...engine.graph import Array, Node
 from ...engine.op import Op, Options
+from ...engine.state import is_grad_enabled, local
 from ...engine.tensor import Tensor, wrap
 from ...engine.views import View, bare, storage_of
 from ...nn import Module
+from ...recording.places import GRADIENT, VALUES, Outline, Place, items_of
 from ...tree import leaves, tree_map
 from ..program import Instruction
-from ..record import Recorder
-from .callouts import running_function, stand_ins
+from ..record import Cause, Recorder
 from .history import History, is_data
 from .live import NUMBERS, Live, Lives, following_math, has_lives, pinned, plain
-from .places import CLASS_ATTRIBUTE, GRADIENT, VALUES, Outline, Place, items_of
 from .script import Script
-from .survey import Survey, has_lasting_graph, public_names
-from .watch import Watch
+from .survey import Survey, first_change_in, has_lasting_graph, public_names
+from .watch import Watch, users_line
+
+MOST_OPS = 40_000  # a function that runs more is a whole program, not a step
 
 
 @dataclass(eq=False)
@@ -63,9 +65,13 @@ class Slot:
 
 
 class Inputs(Recorder):
-    def __init__(self, function: Callable[..., Any], history: History) -> None:
+    def __init__(self, function: Callable[..., Any], history: History, patient: bool) -> None:
+        """Unless `patient`, it stops recording as soon as that is in vain, and the rest of the call runs freely."""
         super().__init__()
-        self.history, self.script, self.watch = history, Script(), Watch(self.before_line)
+        self.history, self.script, self.watch = history, Script(), Watch(self.before_line, self.too_long)
+        self.patient, self.given_up = patient, False
+        self.cause: Cause | None = None  # `problem`, with its line
+        self.hazard: Cause | None = None  # the first reason why no recording could stand for the function
         self.survey = Survey(function, history.names, history.loose)
         self.lives = Lives(self.script, self)
         self.entries: dict[int, Entry] = {}
@@ -73,8 +79,7 @@ class Inputs(Recorder):
         self.containers: dict[int, tuple[str, Outline]] = {}  # the lists and dicts in loose places, with their names
         self.batches: dict[int, str] = {}
         self.roots: list[tuple[Any, str]] = []  # the other objects in loose places
-        self.found_opaque: set[type[Function]] = set()
-        self.abandoned = False
+        self.lost_lives = False
         self.afterwards = ExitStack()  # undoes what was done to the user's objects for the recording
         names = history.names
         self.needs_grads = names.differentiates or bool({"grad", "_grad"} & (names.attributes | names.library))
@@ -92,9 +97,6 @@ class Inputs(Recorder):
         for place, value in self.survey.places.values() if self.lives.made else ():
             if (stand_in := following_math(value)) is not value:
                 self.swap(place, stand_in)
-        for kind in self.history.opaque:
-            for name, stand_in in stand_ins(kind, self).items():
-                self.swap(Place(kind, name, name, CLASS_ATTRIBUTE), stand_in)
         return given
 
     def must_be_fixed(self, tensor: Tensor) -> bool:
@@ -233,33 +235,55 @@ class Inputs(Recorder):
         """Code that has not run before may hand a number to C code, such as json's, which takes no stand-in."""
         if self.lives.given and (frame.f_code, frame.f_lineno) not in self.history.safe_lines:
             self.lives.close()
-            self.abandoned = True
+            self.lost_lives = True
             frame.f_locals.update({name: plain(value) for name, value in frame.f_locals.items()})
 
-    def first_change(self) -> str | None:
-        changed = (outline.label for _, outline in self.containers.values() if outline.has_changed)
-        found = self.survey.first_change() or self.lives.first_change()
-        return found or next((f"it adds to or takes from {label}" for label in changed), None)
+    def trained(self) -> list[Tensor]:
+        """The leaves in reach that a gradient could go to. A first call, which knows no names yet, finds none."""
+        return [x for x, _ in self.survey.tensors if x.requires_grad and x.is_leaf] if is_grad_enabled() else []
+
+    def first_change(self) -> Cause | None:
+        outlines = [outline for _, outline in self.containers.values()]
+        return self.survey.first_change() or first_change_in(self.lives.pinned_arrays, outlines)
+
+    def refuse(self, problem: str, for_good: bool = False) -> None:
+        super().refuse(problem)
+        if self.cause is None or (for_good and self.hazard is None):
+            self.cause = Cause(problem, line=users_line() if self.watch.watching else None)
+            self.hazard = self.cause if for_good else None
+
+    def too_long(self) -> None:
+        if not self.patient:
+            self.refuse("it is too long to record", for_good=True)
+            self.give_up()
+
+    def give_up(self) -> None:
+        """Let the rest of the call run as if nothing were being recorded."""
+        if local.state.tracer is self:
+            local.state.tracer = None
+        if not self.given_up:
+            self.given_up = True
+            if not (self.lives.given and self.history.safe_lines):  # else variables may still hold stand-ins
+                self.watch.stop()
+            self.afterwards.close()
 
     # As a tracer.
 
     def apply(self, op: Op, inputs: Sequence[Tensor], options: Options) -> Tensor:
-        pin = options and self.lives.made and has_lives(options)
+        if len(self.program.instructions) > MOST_OPS:
+            self.too_long()
+        if self.hazard and not self.patient:
+            self.give_up()
+        pin = options and self.lives.given and has_lives(options)
+        options = tree_map(pinned, options) if pin else options
         self.watch.muted = True  # whatever Python an op runs, a replay runs too
         try:
-            return super().apply(op, inputs, tree_map(pinned, options) if pin else options)
+            return Tracer.apply(self, op, inputs, options) if self.given_up else super().apply(op, inputs, options)
         finally:
-            self.watch.muted = False
+            self.watch.muted = not self.watch.watching
 
     def import_data(self, data: Any, dtype: DType | None) -> Tensor:
-        return data.as_tensor(dtype) if type(data) is Live else super().import_data(tree_map(pinned, data), dtype)
-
-    def reveal(self, data: Array, how: str) -> None:
-        kind = running_function()
-        if kind is None or kind in self.history.opaque:
-            super().reveal(data, how)
-        else:
-            self.found_opaque.add(kind)
+        return data.as_tensor(dtype) if isinstance(data, Live) else super().import_data(tree_map(pinned, data), dtype)
 
 
 def trimmings_of(tensor: Tensor) -> tuple[Any, ...]:

@@ -23,7 +23,6 @@ from ...engine.tensor import Tensor, copy_in, wrap
 from ...tree import leaves, tree_map
 from ..program import Instruction
 from ..record import Recorder
-from .places import same
 from .script import Script
 from .strays import replace_everywhere
 
@@ -31,6 +30,8 @@ NUMBERS = (int, float, np.float32, np.float64, np.int32, np.int64)
 
 
 class Live(LiveNumber):
+    """Each type of value gets a subclass with that type's special methods and no others: see `live_class`."""
+
     __slots__ = ("_lives", "_label", "_name", "_value")
 
     def __init__(self, value: Any, name: str, label: str, lives: Lives) -> None:
@@ -46,11 +47,8 @@ class Live(LiveNumber):
     def __getattr__(self, name: str) -> Any:
         if name == "item" and isinstance(self._value, np.generic):
             return lambda: follow(np.generic.item, self)
-        known = name in ("shape", "ndim", "size", "dtype")  # guarded already
+        known = name in ("shape", "ndim", "size", "dtype") or not hasattr(self._value, name)  # guarded already
         return getattr(self._value if known else pinned(self), name)
-
-    def __len__(self) -> int:
-        return len(self._value)
 
     def __bool__(self) -> bool:
         return follow(bool, self)  # type: ignore[no-any-return]
@@ -58,10 +56,9 @@ class Live(LiveNumber):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(pinned(self), dtype, copy=copy or None)
 
-    def __rdivmod__(self, other: Any) -> Any:
-        return follow(divmod, other, self)
-
     def __array_function__(self, function: Callable[..., Any], kinds: Any, args: Any, kwargs: Any) -> Any:
+        if function in (np.shape, np.ndim, np.size):
+            return function(*map(plain, args), **kwargs)
         return function(*tree_map(pinned, args), **tree_map(pinned, kwargs))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
@@ -87,7 +84,7 @@ class Lives:
         if isinstance(value, np.ndarray):
             self.script.guard_layout(name, value, label)
         self.given.append((value, name, label))
-        self.made.append(Live(value, name, label, self))
+        self.made.append(live_class(type(value))(value, name, label, self))
         return self.made[-1]
 
     def pin(self, value: Any, name: str, label: str) -> None:
@@ -101,11 +98,11 @@ class Lives:
         replace_everywhere([(live, live._value) for live in made])
 
     def computed(self, function: Callable[..., Any], args: Sequence[Any], result: Any, label: str) -> Any:
-        names = [arg._name if type(arg) is Live else self.script.name(arg) for arg in args]
+        names = [arg._name if isinstance(arg, Live) else self.script.name(arg) for arg in args]
         name = self.script.read(f"{self.script.name(function)}({', '.join(names)})")
         if type(result) in NUMBERS:
             self.script.guard_type(name, result, label)
-            self.made.append(Live(result, name, label, self))
+            self.made.append(live_class(type(result))(result, name, label, self))
             return self.made[-1]
         self.script.guard_value(name, result, f"a test on {label} came out differently")
         return result
@@ -115,22 +112,18 @@ class Lives:
             return import_data(live._value, dtype)
         if (live._name, dtype) not in self.arrays:
             array = self.arrays[live._name, dtype] = np.array(copy_in(live._value, dtype))
-            source = f"local.state.quietly(array, {live._name}, {self.script.name(array.dtype)}, order='C')"
+            source = f"quiet().run(array, {live._name}, {self.script.name(array.dtype)}, order='C')"
             self.sources[self.recorder.add_input(array, live._label)] = self.script.read(source)
         return wrap(self.arrays[live._name, dtype])
 
-    def first_change(self) -> str | None:
-        changed = (label for array, old, label in self.pinned_arrays if not same(array, old))
-        return next((f"it writes to the NumPy array {label}" for label in changed), None)
-
 
 def has_lives(tree: Any) -> bool:
-    return any(type(leaf) is Live for leaf in leaves(tree))
+    return any(isinstance(leaf, Live) for leaf in leaves(tree))
 
 
 def pinned(value: Any) -> Any:
     """The real value, for a use that the replay cannot repeat."""
-    if type(value) is not Live:
+    if not isinstance(value, Live):
         return value
     if value._lives.open:
         value._lives.pin(value._value, value._name, value._label)
@@ -138,12 +131,12 @@ def pinned(value: Any) -> Any:
 
 
 def plain(value: Any) -> Any:
-    return value._value if type(value) is Live else value
+    return value._value if isinstance(value, Live) else value
 
 
 def follow(function: Callable[..., Any], *args: Any) -> Any:
     """`function(*args)`, done again by the replay if it is arithmetic on numbers."""
-    live = next((arg for arg in args if type(arg) is Live), None)
+    live = next((arg for arg in args if isinstance(arg, Live)), None)
     values = list(map(plain, args))
     if live is None or not live._lives.open or any(type(value) not in (*NUMBERS, bool) for value in values):
         return function(*map(pinned, args))
@@ -169,18 +162,28 @@ def _pinning(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift")
-for _name in OPERATORS:
-    _function = getattr(operator, f"__{_name}__")
-    setattr(Live, f"__{_name}__", _arithmetic(_function, swapped=False))
-    setattr(Live, f"__r{_name}__", _arithmetic(_function, swapped=True))
-    _in_place = getattr(operator, f"__i{_name}__")  # for an array, `x += 1` must reach the caller's
-    setattr(Live, f"__i{_name}__", _arithmetic(_in_place, swapped=False))
-for _name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "abs", "invert"):
-    setattr(Live, f"__{_name}__", _arithmetic(getattr(operator, _name), swapped=False))
-for _function in (round, divmod, math.floor, math.ceil, math.trunc):
-    setattr(Live, f"__{_function.__name__}__", _arithmetic(_function, swapped=False))
-for _function in (float, int, hash, repr, str, format, iter, operator.index, operator.getitem, operator.setitem):
-    setattr(Live, f"__{_function.__name__}__", _pinning(_function))
+COMPARISONS_AND_SIGNS = ("eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "abs", "invert")
+PINNING: tuple[Any, ...] = (float, int, complex, hash, repr, str, format, iter, operator.index, operator.contains)
+
+
+@functools.cache
+def live_class(kind: type) -> type[Live]:
+    """Python asks an object's class whether it is iterable, hashable or an index, and must get the value's answer."""
+    methods: dict[str, Any] = {"len": lambda self: len(self._value), "rdivmod": _arithmetic(divmod, swapped=True)}
+    for name in OPERATORS:
+        methods[name] = _arithmetic(getattr(operator, f"__{name}__"), swapped=False)
+        methods[f"r{name}"] = _arithmetic(getattr(operator, f"__{name}__"), swapped=True)
+        methods[f"i{name}"] = _arithmetic(getattr(operator, f"__i{name}__"), swapped=False)  # it changes an array
+    followed = [getattr(operator, name) for name in COMPARISONS_AND_SIGNS]
+    for function in (*followed, round, divmod, math.floor, math.ceil, math.trunc):
+        methods[function.__name__] = _arithmetic(function, swapped=False)
+    methods |= {function.__name__: _pinning(function) for function in (*PINNING, operator.getitem, operator.setitem)}
+    own = {f"__{name}__": method for name, method in methods.items() if _defines(kind, f"__{name}__")}
+    return type("Live", (Live,), {"__slots__": (), "__module__": __name__, **own})
+
+
+def _defines(kind: type, method: str) -> bool:
+    return next((vars(base)[method] for base in kind.__mro__ if method in vars(base)), None) is not None
 
 
 def following_math(value: Any) -> Any:

@@ -7,15 +7,15 @@ from collections import Counter, defaultdict
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from ...engine.graph import LEAF, Node
+from ...engine.graph import LEAF, Node, reachable
 from ...engine.primitives import Steps
 from ...engine.tensor import Tensor, wrap
 from ...engine.views import Storage, View, path_of, steps_of
+from ...recording.places import GRADIENT, ITEM, VALUES
 from ...tree import leaves
 from ..program import Instruction
 from .inputs import Entry, Inputs, Slot, trimmings_of
 from .live import Live
-from .places import GRADIENT, ITEM, VALUES
 from .script import tuple_of
 
 
@@ -57,6 +57,14 @@ class Outputs:
     def values(self) -> list[Instruction]:
         return [*self.written.values(), *[made.value for made in self.made.values()]]
 
+    def names(self) -> list[tuple[str, str]]:
+        """What each of the values is, and whose."""
+        slots = [slot.place for slot in self.inputs.slots]
+        kept = {id(place.get()): ("gradient" if place.form == GRADIENT else "state", place.label) for place in slots}
+        written = [("gradient" if entry.is_grad else "state", entry.label) for entry in self.written]
+        names = written + [kept.get(identity, ("result", "")) for identity in self.made]
+        return [(kind, label.removesuffix(".grad") if kind == "gradient" else label) for kind, label in names]
+
     def compare(self, entry: Entry) -> None:
         tensor, inputs = entry.tensor, self.inputs
         if inputs.values.get(tensor._data) is not entry.value:
@@ -84,7 +92,7 @@ class Outputs:
     def recipe(self, value: Any) -> str:
         """An expression that makes `value` again."""
         name = self.script.name
-        if type(value) is Live:
+        if isinstance(value, Live):
             return value._name
         if known := self.inputs.name_of(value):
             return known
@@ -156,12 +164,7 @@ def _whole(storage: Storage) -> Tensor:
 
 def _inside(root: Node, outside: set[Node | None]) -> set[Node]:
     """The part of a graph that the call itself made."""
-    seen, stack = set(), [root]
-    while stack:
-        if (node := stack.pop()) not in outside and node not in seen:
-            seen.add(node)
-            stack += [parent for parent in node.parents if parent is not None]
-    return seen
+    return set(reachable([root], lambda node: () if node in outside else filter(None, node.parents))) - outside
 
 
 def _steps_between(base: Tensor, part: Tensor) -> Steps | None:

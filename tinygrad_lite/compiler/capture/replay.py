@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
-from ...engine.graph import LEAF, Array, Node, Released
+from ...engine.graph import LEAF, Node, Released
 from ...engine.op import Op
 from ...engine.views import View
-from ..backend import make_runner
+from ...optim import Optimizer
+from ...tree import leaves
+from ..backend import Runner, Workshop
 from ..gradient import Differentiable
 from ..program import Instruction, Program, depended_on
 from ..simplify import simplify
-from .callouts import CALL
 from .guards import guard_aliases, guard_state, guard_tensor
 from .helpers import HELPERS
 from .inputs import Entry, Slot
@@ -20,17 +22,21 @@ from .script import ReplayFunction, tuple_of
 from .survey import Survey
 
 
-class Variant(NamedTuple):
+@dataclass(eq=False)
+class Variant:
     """One recording, ready to replay."""
 
     replay: ReplayFunction
     source: str
     program: Program
+    output_names: list[tuple[str, str]]
+    ops: int  # how many an eager call runs
+    used: bool = False
 
 
 class ReplayWriter:
-    def __init__(self, name: str, outputs: Outputs, native: bool) -> None:
-        self.name, self.outputs, self.native = name, outputs, native
+    def __init__(self, name: str, outputs: Outputs, workshop: Workshop) -> None:
+        self.name, self.outputs, self.workshop = name, outputs, workshop
         self.inputs, self.script = outputs.inputs, outputs.script
         self.recorded = Program(self.inputs.program.inputs, self.inputs.program.instructions, outputs.values)
         self.program = simplify(self.recorded)
@@ -54,7 +60,7 @@ class ReplayWriter:
             self.run_in_place()
             script.actions += outputs.switches
         script.actions += outputs.lines
-        return Variant(*script.finish(HELPERS), self.program)
+        return Variant(*script.finish(HELPERS), self.program, outputs.names(), len(self.recorded.instructions))
 
     def run_in_place(self) -> None:
         """Written tensors and gradients keep their memory, as long as nothing else can see it."""
@@ -62,9 +68,7 @@ class ReplayWriter:
         in_place = [e for e in outputs.written if not isinstance(e.tensor, View) and e not in outputs.rebound]
         after = [self.make_writable(entry) for entry in in_place]
         overwritten = {entry.value for entry in in_place}
-        arrays = [
-            self.arrays[x] if x in overwritten else f"asarray({self.arrays[x]}, None, 'C')" for x in self.program.inputs
-        ]
+        arrays = [self.arrays[x] for x in self.program.inputs]
         targets, reused = [], []
         for entry, value in outputs.written.items():
             targets.append(self.program.inputs.index(entry.value) if entry.value in overwritten else len(arrays))
@@ -77,14 +81,19 @@ class ReplayWriter:
                 reused.append(len(arrays))
             arrays.append(self.memory_for(made, old))
             after += self.graph_state(made)
-        script.actions += [script.miss_if(f"not run({tuple_of(arrays)})", "an op raises"), *after]
-        program, native, namespace = self.program, self.native, script.namespace
+        runner = Runner(self.program, self.workshop, targets, reused, self.moments())
+        for i, value in enumerate(self.program.inputs):
+            if value not in overwritten and i not in runner.partly_read:
+                arrays[i] = f"asarray({arrays[i]}, None, 'C')"
+        run = f"({script.name(runner)}.direct or {script.name(runner)}.run)({tuple_of(arrays)})"
+        script.actions += [script.miss_if(f"not {run}", "an op raises"), *after]
 
-        def first_run(arrays: tuple[Array, ...]) -> bool:  # a recording that is never replayed is never compiled
-            run = namespace["run"] = make_runner(program, targets, reused, native)
-            return run(arrays)
-
-        namespace["run"] = first_run
+    def moments(self) -> set[int]:
+        """The positions of the inputs that are an optimizer's state."""
+        optimizers = [each for each in self.inputs.survey.seen.values() if isinstance(each, Optimizer)]
+        entries = [self.inputs.entries.get(id(x)) for each in optimizers for x in leaves(list(each.state.values()))]
+        values = {entry.value for entry in entries if entry}
+        return {position for position, value in enumerate(self.program.inputs) if value in values}
 
     def make_writable(self, entry: Entry) -> str:
         """Copy on write, as in eager code. Returns the line that tells the tensor's views afterwards."""
@@ -135,14 +144,13 @@ class ReplayWriter:
                 self.inputs.lives.pin(*given)
             if len(self.in_graph) > 1:  # its backward would see their gradients one by one, and it need not be linear
                 self.inputs.refuse("it has a Function and several results, and is differentiated outside")
-        if any(each.op is CALL for each in recorded.instructions):
-            self.inputs.refuse("it has a Function that uses NumPy, and is differentiated outside")
         nodes = {entry.value: f"{entry.name}._node" for entry in self.inputs.entries.values() if entry.tensor._node}
         if any(entry.node and not entry.tensor._node for entry in self.inputs.entries.values()):
             self.inputs.refuse("it freezes a parameter, and is differentiated outside")
         script.actions += outputs.switches
-        wanted = [position for position, value in enumerate(recorded.inputs) if value in nodes]
-        run = script.name(Differentiable(self.name, recorded, wanted, self.in_graph, self.native))
+        is_leaf = {entry.value: entry.tensor.is_leaf for entry in self.inputs.entries.values()}
+        wanted = {position: is_leaf[value] for position, value in enumerate(recorded.inputs) if value in nodes}
+        run = script.name(Differentiable(self.name, recorded, wanted, self.in_graph, self.workshop))
         arrays, parents = ([table.get(value, "None") for value in recorded.inputs] for table in (self.arrays, nodes))
         results = script.make(f"{run}({tuple_of(arrays)}, {tuple_of(parents)})")
         script.actions.append(script.miss_if(f"{results} is None", "an op raises"))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .places import ATTRIBUTE, Outline, Place
+from ...recording.places import ATTRIBUTE, Outline, Place
 
 ReplayFunction = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 

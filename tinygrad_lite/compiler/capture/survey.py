@@ -12,7 +12,6 @@ import functools
 import gc
 import sys
 import types
-import weakref
 from collections.abc import Collection, Hashable, Iterable
 from typing import Any
 
@@ -22,13 +21,28 @@ from ...engine.graph import ancestors
 from ...engine.tensor import Tensor
 from ...nn import Module, Parameter
 from ...ops.random import default_generator
-from .places import ATTRIBUTE, CLASS_ATTRIBUTE, COMPUTED, VALUES, Outline, Place, items_of, same
-from .watch import Names, Origin, origin
+from ...recording.places import (
+    ATTRIBUTE,
+    CLASS_ATTRIBUTE,
+    COMPUTED,
+    CONTAINERS,
+    VALUES,
+    Outline,
+    Place,
+    attributes_of,
+    cells_of,
+    is_installed,
+    items_of,
+    namespace_of,
+    same,
+    wrapped_by,
+)
+from ..record import Cause
+from .watch import Mentions, Origin, origin
 
 MOST_PLACES = 50_000
 LARGEST_ARRAY = 1 << 20  # bytes; a NumPy array in reach is compared with a copy on each call
 
-CONTAINERS = (dict, list, set, collections.deque)
 INERT = (
     *(types.MethodDescriptorType, types.WrapperDescriptorType, types.GetSetDescriptorType, types.MemberDescriptorType),
     *(types.GenericAlias, types.UnionType, types.CodeType, type(NotImplemented), type(Place.key)),
@@ -40,6 +54,7 @@ IMPURE |= {"load", "loadtxt", "genfromtxt", "fromfile", "memmap", "save", "savez
 # With these, code can read an attribute that it does not name.
 BY_COMPUTED_NAME = {"getattr", "hasattr", "setattr", "delattr", "vars", "dir", "attrgetter", "methodcaller"}
 BY_COMPUTED_NAME |= {"__dict__", "__getattribute__", "__setattr__", "__reduce_ex__"}
+BY_FORMAT_STRING = {"format", "format_map"}  # as in "{0.mode}".format(settings)
 HEAP_TYPE = 1 << 9
 
 
@@ -53,11 +68,6 @@ def _written_in_python(kind: type) -> bool:
     """Whether instances keep all their state in attributes."""
     has_attributes = "__dict__" in vars(kind) or "__slots__" in vars(kind) or kind.__bases__[0].__dictoffset__
     return bool(kind.__flags__ & HEAP_TYPE and "__module__" in vars(kind) and has_attributes)
-
-
-def _is_installed(module: types.ModuleType) -> bool:
-    path = getattr(module, "__file__", None) or ""
-    return module.__name__.partition(".")[0] in sys.stdlib_module_names or "-packages" in path
 
 
 def public_names(value: Any) -> tuple[str, ...]:
@@ -90,22 +100,33 @@ def has_lasting_graph(tensor: Tensor) -> bool:
     return node is not None and not node.parents
 
 
+def first_change_in(arrays: Iterable[tuple[Any, Any, str]], outlines: Iterable[Outline]) -> Cause | None:
+    for array, old, label in arrays:
+        if not same(array, old):
+            return Cause(f"it writes to the NumPy array {label}", label)
+    return next((Cause(f"it adds to or takes from {x.label}", x.label) for x in outlines if x.has_changed), None)
+
+
 class Survey:
-    def __init__(self, function: Any, names: Names, loose: Collection[Hashable]) -> None:
+    def __init__(self, function: Any, names: Mentions, loose: Collection[Hashable]) -> None:
         """`loose` are the identities of places whose values are known to change. They are listed but not entered."""
         self.names, self.loose = names, loose
         self.attributes = names.attributes | names.library
-        self.by_any_name = names.uses_global(*BY_COMPUTED_NAME) or bool(names.attributes & BY_COMPUTED_NAME)
+        self.by_any_name = names.uses_global(*BY_COMPUTED_NAME) or bool(
+            names.attributes & (BY_COMPUTED_NAME | BY_FORMAT_STRING)
+        )
         self.walks_modules = bool(names.library & BY_COMPUTED_NAME)
         self.places: dict[Hashable, tuple[Place, Any]] = {}
         self.outlines: list[Outline] = []
         self.arrays: list[tuple[Any, Any, str]] = []  # each with a copy and a label
         self.tensors: list[tuple[Tensor, str]] = []
-        self.hazard = next((f"it calls {module}" for module in names.tools), None)
+        self.hazards = list(names.tools.values())[:1]
+        if "urandom" in names.library:
+            self.refuse("it draws a new seed", "seed")
         self.functions: set[types.CodeType] = set()
         self.seen: dict[int, Any] = {}
         # First come, first served, so that each thing is labelled by its shortest path.
-        self.waiting = collections.deque[tuple[Any, str]]([(default_generator.counter, "the random generator")])
+        self.waiting = collections.deque[tuple[Any, str]]([(default_generator, "the random generator")])
         for (_, name), namespace in names.globals.items():
             self.read(Place(namespace, name, name))
             if name not in namespace:
@@ -114,22 +135,25 @@ class Survey:
             self.reach([sys.modules.get(name), sys.modules.get(name.partition(".")[0])], name)
         self.explore(function, "self" if isinstance(function, types.MethodType) else "model")
 
-    def first_change(self) -> str | None:
+    def first_change(self) -> Cause | None:
         """Something that is no longer as the survey found it, outside the loose places."""
         for identity, (place, value) in self.places.items():
             if identity not in self.loose and not same(place.get(), value):
-                return f"it changes {place.label}"
-        for array, old, label in self.arrays:
-            if not same(array, old):
-                return f"it writes to the NumPy array {label}"
-        return next((f"it adds to or takes from {each.label}" for each in self.outlines if each.has_changed), None)
+                return Cause(f"it changes {place.label}", place.label)
+        return first_change_in(self.arrays, self.outlines)
 
-    def unexplained(self) -> str | None:
-        """A closure that ran, though nothing in reach leads to it and the call did not make it, may read anything."""
+    def hazard(self) -> Cause | None:
+        """Why no recording of these lines can be trusted, if there is a reason."""
+        if self.hazards:
+            return self.names.located(self.hazards)
+        # A closure that ran, though nothing in reach leads to it and the call did not make it, may read anything.
         ran = {code for code, _ in self.names.lines}
         made = {constant for code in ran for constant in code.co_consts if isinstance(constant, types.CodeType)}
-        hidden = [code for code in ran - made - self.functions if set(code.co_freevars) - {"__class__"}]
-        return f"it calls {hidden[0].co_qualname} in a way that cannot be guarded" if hidden else None
+        for code in ran - made - self.functions:
+            if set(code.co_freevars) - {"__class__"}:
+                line = (code.co_filename, code.co_firstlineno)
+                return Cause(f"it calls {code.co_qualname} in a way that cannot be guarded", line=line)
+        return None
 
     def explore(self, value: Any, label: str) -> None:
         self.waiting.append((value, label))
@@ -140,10 +164,10 @@ class Survey:
                 self.seen[id(value)] = value
                 self.visit(value, label)
         if self.waiting:
-            self.refuse(f"it can reach more than {MOST_PLACES:,} Python values, such as {label}")
+            self.refuse(f"it can reach more than {MOST_PLACES:,} Python values, such as {label}", label)
 
-    def refuse(self, hazard: str) -> None:
-        self.hazard = self.hazard or hazard
+    def refuse(self, hazard: str, label: str) -> None:
+        self.hazards.append(Cause(hazard, label))
 
     def read(self, place: Place) -> None:
         value = place.get()
@@ -163,7 +187,7 @@ class Survey:
         if isinstance(value, Tensor):
             self.visit_tensor(value, label)
         elif isinstance(value, np.ndarray) and (value.nbytes > LARGEST_ARRAY or value.dtype.hasobject):
-            self.refuse(f"it reads the NumPy array {label}; make that a tensor once, outside")
+            self.refuse(f"it reads the NumPy array {label}; make that a tensor once, outside", label)
         elif isinstance(value, np.ndarray):
             self.arrays.append((value, value.copy(), label))
         elif isinstance(value, VALUES):  # a member of an Enum, or a number with attributes
@@ -195,7 +219,7 @@ class Survey:
     def visit_module(self, module: types.ModuleType) -> None:
         trusted = origin(module.__name__) is not Origin.USER or module.__name__ in PURE_MODULES  # to stay as it is
         names = self.names.attributes & vars(module).keys()
-        if self.by_any_name and not trusted and not _is_installed(module):  # such as a module of settings
+        if self.by_any_name and not trusted and not is_installed(module.__name__):  # such as a module of settings
             self.outlines.append(Outline.of(vars(module), module.__name__, count_only=True))
             names |= {name for name in public_names(module) if not isinstance(vars(module)[name], types.ModuleType)}
         for name in sorted(name for name in names if not name.startswith("__")):
@@ -206,9 +230,11 @@ class Survey:
         for base in kind.__mro__:
             if origin(base.__module__) is not Origin.USER or base.__module__ in PURE_MODULES:
                 if base.__name__ in IMPURE:
-                    self.refuse(f"it uses {label}")
+                    self.refuse(f"it uses {label}", label)
             elif not _written_in_python(base):
-                self.refuse(f"it uses {label}, a {base.__module__}.{base.__name__}, whose state cannot be guarded")
+                self.refuse(
+                    f"it uses {label}, a {base.__module__}.{base.__name__}, whose state cannot be guarded", label
+                )
             else:
                 self.outlines.append(Outline.of(vars(base), f"the class {base.__name__}", count_only=True))
                 for name, member in vars(base).items():
@@ -219,22 +245,14 @@ class Survey:
     def visit_callable(self, value: Any, label: str) -> bool:
         if isinstance(value, types.FunctionType):
             self.visit_function(value, label)
-        elif isinstance(value, types.MethodType):
-            self.reach([value.__self__, value.__func__], label)
-        elif isinstance(value, functools.partial):
-            self.reach([value.func, value.args, value.keywords], label)
-        elif isinstance(value, property):
-            self.reach([value.fget, value.fset], label)
-        elif isinstance(value, staticmethod | classmethod):
-            self.reach([value.__func__], label)
-        elif isinstance(value, weakref.ref):
-            self.reach([value()], label)
+        elif (wrapped := wrapped_by(value)) is not None:
+            self.reach(wrapped, label)
         elif isinstance(value, types.BuiltinFunctionType | types.MethodWrapperType | np.ufunc):
             owner = getattr(value, "__self__", None)
             if owner is not None and not isinstance(owner, types.ModuleType):
                 self.reach([owner], label)
             elif not is_pure(value):
-                self.refuse(f"it calls {label}")
+                self.refuse(f"it calls {label}", label)
         elif isinstance(value, functools._lru_cache_wrapper):
             self.read(Place(value, _cached, f"the cache of {label}", COMPUTED))
             self.reach([value.__wrapped__], label)
@@ -248,13 +266,13 @@ class Survey:
         module = str(function.__globals__.get("__name__"))
         if origin(module) is not Origin.USER:
             if module.startswith("numpy") and not is_pure(function):
-                self.refuse(f"it calls {label}")
+                self.refuse(f"it calls {label}", label)
             self.reach([getattr(function, "__wrapped__", None)], label)  # as after vmap(f), or @no_grad()
         elif function.__code__ in self.names.code:
             self.functions.add(function.__code__)
-            for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-                if name in self.names.cells:
-                    self.read(Place(cell, "cell_contents", name, ATTRIBUTE))
+            for place in cells_of(function):
+                if place.label in self.names.cells:
+                    self.read(place)
             for name in ("__code__", "__defaults__", "__kwdefaults__"):  # a notebook's autoreload replaces these
                 if getattr(function, name) is not None:
                     self.read(Place(function, name, f"the definition of {label}", ATTRIBUTE))
@@ -267,7 +285,7 @@ class Survey:
         ):
             what = "an iterator" if hasattr(kind, "__next__") else f"a {kind.__name__}"
             random = "random" in f"{kind.__module__} {getattr(value, '__module__', '')}"
-            self.refuse(f"it uses {label}, {'a random generator' if random else what}")
+            self.refuse(f"it uses {label}, {'a random generator' if random else what}", label)
             return
         self.reach([kind], label)
         if isinstance(value, (*CONTAINERS, tuple, frozenset)):
@@ -276,7 +294,7 @@ class Survey:
 
     def visit_container(self, container: Any, label: str) -> None:
         if len(container) > MOST_PLACES:
-            self.refuse(f"it reads {label}, which has more than {MOST_PLACES:,} entries to guard")
+            self.refuse(f"it reads {label}, which has more than {MOST_PLACES:,} entries to guard", label)
             return
         if isinstance(container, CONTAINERS):
             self.outlines.append(Outline.of(container, label))
@@ -287,18 +305,13 @@ class Survey:
                 self.read(place)
 
     def visit_attributes(self, value: Any, label: str) -> None:
-        for base in type(value).__mro__:
-            for name, member in vars(base).items() if "__slots__" in vars(base) else ():
-                if isinstance(member, types.MemberDescriptorType) and self.wanted(name):
-                    self.read(Place(value, name, f"{label}.{name}", ATTRIBUTE))
-        if not type(value).__dictoffset__:
-            return
-        namespace = object.__getattribute__(value, "__dict__")
-        self.outlines.append(Outline.of(namespace, f"the attributes of {label}", count_only=True))
-        unwatched = origin(type(value).__module__) is Origin.CORE  # such as a Generator, which our ops read
+        if (namespace := namespace_of(value)) is not None:
+            self.outlines.append(Outline.of(namespace, f"the attributes of {label}", count_only=True))
+        unwatched = origin(type(value).__module__) is Origin.CORE  # its code reads what it likes
         compared = isinstance(value, types.SimpleNamespace)  # its == and repr read everything
         walked = self.walks_modules and isinstance(value, Module)
-        for name, member in list(namespace.items()):
+        for place in attributes_of(value, label):
+            member = place.get()
             unnamed = isinstance(member, Tensor | np.ndarray) if unwatched else isinstance(member, VALUES) and compared
-            if self.wanted(name) or unnamed or (walked and _may_hold_parameters(member)):
-                self.read(Place(namespace, name, f"{label}.{name}"))
+            if self.wanted(place.key) or unnamed or (walked and _may_hold_parameters(member)):
+                self.read(place)

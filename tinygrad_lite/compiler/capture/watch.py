@@ -6,6 +6,7 @@ import dis
 import functools
 import gc
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,13 +16,17 @@ from types import CodeType, FrameType
 from typing import Any
 
 from ...engine.backward import Walk
+from ..record import Cause
 
 PACKAGE = __name__.partition(".")[0]
+CORE_PARTS = ("", "engine", "ops", "func", "autograd", "tree", "linalg", "compiler", "compat")
+LIBRARY_PARTS = ("nn", "optim", "utils", "distributions")
+MOST_EVENTS = 2_000_000  # lines; a function that runs more is a whole program, not a step
 
 
 class Origin(Enum):
     CORE = auto()  # ops and transforms, NumPy: they read only their arguments
-    LIBRARY = auto()  # nn, optim and utils: they also read attributes
+    LIBRARY = auto()  # layers, optimizers, generators: they also read attributes
     TOOL = auto()  # pictures, files: they have effects
     USER = auto()
 
@@ -34,9 +39,17 @@ def origin(module: str) -> Origin:
         return Origin.USER if part == "random" else Origin.CORE
     if top != PACKAGE or part == "experiments":
         return Origin.USER
-    if part in ("nn", "optim", "utils"):
+    if rest.startswith("utils.tensorboard"):
+        return Origin.TOOL
+    if part in LIBRARY_PARTS or rest == "ops.random":
         return Origin.LIBRARY
-    return Origin.TOOL if part in ("viz", "debug", "checkpoint", "datasets", "onnx", "distributed") else Origin.CORE
+    return Origin.CORE if part in CORE_PARTS else Origin.TOOL
+
+
+def _is_pythons(code: CodeType) -> bool:
+    return (
+        code.co_filename.startswith(("<frozen", os.path.dirname(os.__file__))) and "-packages" not in code.co_filename
+    )
 
 
 def is_standard(frame: FrameType) -> bool:
@@ -44,8 +57,16 @@ def is_standard(frame: FrameType) -> bool:
     return named and frame.f_code.co_filename.startswith(("<", os.path.dirname(os.__file__)))
 
 
+def users_line() -> tuple[str, int] | None:
+    """The file and line of the user's code that is running now."""
+    frame: FrameType | None = sys._getframe()
+    while frame and (origin(str(frame.f_globals.get("__name__"))) is not Origin.USER or is_standard(frame)):
+        frame = frame.f_back
+    return None if frame is None else (frame.f_code.co_filename, frame.f_lineno)
+
+
 @dataclass
-class Names:
+class Mentions:
     """What the executed lines mention."""
 
     globals: dict[tuple[int, str], dict[str, Any]] = field(default_factory=dict)  # to the namespace that holds it
@@ -54,14 +75,14 @@ class Names:
     cells: set[str] = field(default_factory=set)  # variables of enclosing functions
     modules: set[str] = field(default_factory=set)  # imported inside a function
     code: set[CodeType] = field(default_factory=set)
-    lines: set[tuple[CodeType, int]] = field(default_factory=set)  # of the user's code
-    tools: set[str] = field(default_factory=set)
+    lines: dict[tuple[CodeType, int], None] = field(default_factory=dict)  # of the user's code, as they first ran
+    tools: dict[str, Cause] = field(default_factory=dict)  # the modules with effects that it called
 
-    def add(self, other: Names) -> None:
+    def add(self, other: Mentions) -> None:
         for name, found in vars(self).items():
             found.update(getattr(other, name))
 
-    def covers(self, other: Names) -> bool:
+    def covers(self, other: Mentions) -> bool:
         return all(
             set(getattr(other, name)) <= set(getattr(self, name))
             for name in ("globals", "attributes", "library", "cells", "modules")
@@ -69,6 +90,21 @@ class Names:
 
     def uses_global(self, *names: str) -> bool:
         return any(name in names for _, name in self.globals)
+
+    def evidence_for(self, label: str) -> tuple[int, tuple[str, int] | None]:
+        """The line that spells out most of the end of a label such as `numpy.random.rand`, and how many words of it."""
+        words, best, found = re.findall(r"\w+", re.sub(r"\[.*?\]", "", label)), 0, None
+        for code, number in self.lines:
+            text = "." + "".join(f"{name}." for _, name in _by_line(code, code.co_firstlineno).get(number, []))
+            while best < len(words) and f".{'.'.join(words[-best - 1 :])}." in text and not _is_pythons(code):
+                best, found = best + 1, (code.co_filename, number)
+        return best, found
+
+    def located(self, causes: list[Cause]) -> Cause:
+        """The cause that the code bears out best, with its line. A name alone may lead to more than the code used."""
+        scored = [(*self.evidence_for(cause.label), cause) for cause in causes[:50]]
+        _, line, cause = max(scored, key=lambda each: each[0])
+        return cause._replace(line=cause.line or line)
 
     @property
     def differentiates(self) -> bool:
@@ -86,27 +122,42 @@ def _by_line(code: CodeType, first_line: int) -> dict[int | None, list[tuple[str
             found.append(("LOAD_ATTR", "is"))
         elif instruction.opname == "MATCH_CLASS":  # a pattern reads attributes without naming them here
             found.append(("LOAD_ATTR", "getattr"))
+        if isinstance(instruction.argval, str) and instruction.argval.startswith(
+            "__array"
+        ):  # a stand-in for a number has such methods, and shows them
+            found.append(("LOAD_GLOBAL", "type"))
     return lines
 
 
 class Watch:
-    def __init__(self, before_line: Callable[[FrameType], None]) -> None:
+    def __init__(self, before_line: Callable[[FrameType], None], too_long: Callable[[], None]) -> None:
         """`before_line` is called the first time that each line of the user's code runs."""
-        self.names, self.before_line = Names(), before_line
+        self.names, self.before_line, self.too_long = Mentions(), before_line, too_long
         self.seen: set[tuple[int, int, int]] = set()
         self.muted = False  # inside an op or an import
+        self.events = 0
+        self.watching = self.disturbed = False
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        tracer, collecting = sys.gettrace(), gc.isenabled()
-        gc.disable()  # it would run other people's finalizers in the middle of the function
-        sys.settrace(self.on_call)
+        self.before = sys.gettrace(), gc.isenabled()
         try:
+            self.watching = True
+            gc.disable()  # it would run other people's finalizers in the middle of the function
+            sys.settrace(self.on_call)
             yield
         finally:
+            self.stop()
+
+    def stop(self) -> None:
+        if not self.watching:
+            return
+        (tracer, collecting), self.watching, self.muted = self.before, False, True
+        self.disturbed = sys.gettrace() != self.on_call  # as by a debugger, which must stay
+        if not self.disturbed or sys.gettrace() is None:
             sys.settrace(tracer)
-            if collecting:
-                gc.enable()
+        if collecting:
+            gc.enable()
 
     def on_call(self, frame: FrameType, event: str, arg: Any) -> Callable[..., Any] | None:
         module = str(frame.f_globals.get("__name__"))
@@ -122,7 +173,7 @@ class Watch:
             return None  # the standard library, working for us
         self.names.code.add(frame.f_code)
         if source is Origin.TOOL:
-            self.names.tools.add(module)
+            self.names.tools.setdefault(module, Cause(f"it calls {module}", line=users_line()))
         return (
             self.on_user_line if source is Origin.USER else self.on_library_line if source is Origin.LIBRARY else None
         )
@@ -144,8 +195,11 @@ class Watch:
         return self.on_library_line
 
     def on_user_line(self, frame: FrameType, event: str, arg: Any) -> Callable[..., Any]:
+        self.events += 1
+        if self.events == MOST_EVENTS:
+            self.too_long()
         if event == "line" and (frame.f_code, frame.f_lineno) not in self.names.lines:
-            self.names.lines.add((frame.f_code, frame.f_lineno))
+            self.names.lines[frame.f_code, frame.f_lineno] = None
             self.before_line(frame)
         for opname, name in self.new_names(frame):
             if opname == "IMPORT_NAME":  # absolute, or relative to any enclosing package
@@ -158,3 +212,14 @@ class Watch:
             else:
                 self.names.attributes.add(name)
         return self.on_user_line
+
+
+PROBE = compile("(lambda cell: lambda: (cell.real, abs, cell is None))(1)()", "<probe>", "exec")
+
+
+def can_watch() -> bool:
+    """Whether a watch sees what it must. It sees nothing at a debugger's prompt, and a later Python may hide names."""
+    watch = Watch(lambda frame: None, lambda: None)
+    with watch.active():
+        exec(PROBE, {"__name__": "probe"})
+    return watch.names.attributes >= {"real", "is"} and "cell" in watch.names.cells and watch.names.uses_global("abs")

@@ -5,20 +5,18 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
-import os
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from ...engine.dtypes import DType, float32
 from ...engine.graph import Array
-from .memory import Ref, constant_ref
+from .memory import Ref, constant_ref, fields_at
 from .steps import Product
 from .tasks import Region, Task, shares
+from .threads import libraries
 
-MOST_THREADS = 8  # small models gain nothing from more
 WORTH_SHARING = 100_000  # multiplications
 FITS_IN_CACHE = 65_536  # elements
 WOULD_THREAD = 200_000  # multiplications; below this no BLAS starts threads of its own
@@ -30,14 +28,18 @@ SMALL = 1_000_000  # multiplications
 SMALL_DOTS = 1200  # results, when both operands run along the summed dimension
 THIN = 256
 
-# Fortran takes everything by address. Each call is 64 bytes: how far on a, b and c are; then as int32s the two
-# transpose flags, m, n, k and the three column lengths; then beta, which is 1 to add to c and 0 to overwrite it.
-GEMM = """
+# Fortran takes everything by address. An integer has 64 bits, with the low ones first, so that it reads the same to
+# a BLAS with 32-bit integers. a, b and c say how far on each matrix is. beta is 1 to add to c and 0 to overwrite it.
+_FIELDS = ("a", "b", "c", "a_flag", "b_flag", "m", "n", "k", "a_step", "b_step", "c_step", "beta")
+GEMM_CALL = np.dtype([(name, "<i8") for name in _FIELDS])
+_AT = fields_at("at", GEMM_CALL)
+GEMM = f"""
 @pointers_to(None, None, None, None, None, None)
 def kernel(start, stop, a, b, c, calls, one, gemm):
-    for at in range(calls + 64 * start, calls + 64 * stop, 64):
-        call(peek(gemm), (at + 24, at + 28, at + 32, at + 36, at + 40, one, a + peek(at), at + 44,
-                          b + peek(at + 8), at + 48, at + 56, c + peek(at + 16), at + 52))
+    for at in range(calls + {GEMM_CALL.itemsize} * start, calls + {GEMM_CALL.itemsize} * stop, {GEMM_CALL.itemsize}):
+        call(peek(gemm), ({_AT.a_flag}, {_AT.b_flag}, {_AT.m}, {_AT.n}, {_AT.k}, one,
+                          a + peek({_AT.a}), {_AT.a_step}, b + peek({_AT.b}), {_AT.b_step},
+                          {_AT.beta}, c + peek({_AT.c}), {_AT.c_step}))
     return 0
 """
 
@@ -54,31 +56,16 @@ def _gemm_address(dtype: DType) -> int:
     return int(pointer(capsule, name(capsule)))
 
 
-@functools.cache
-def libraries() -> list[Any]:
-    """Controls for the thread counts of the BLAS libraries in this process."""
-    import threadpoolctl
-
-    _gemm_address(float32)
-    return list(threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers)
-
-
-@functools.cache
-def thread_count() -> int:
-    """As many as BLAS would use, so that OMP_NUM_THREADS and its kin hold here too."""
-    return int(min([MOST_THREADS, os.cpu_count() or 1, *[library.num_threads for library in libraries()]]))
-
-
 def _has_small_kernels() -> bool:
-    return all(getattr(library, "architecture", None) in SMALL_KERNELS for library in libraries())
+    return bool(libraries()) and all(getattr(each, "architecture", None) in SMALL_KERNELS for each in libraries())
 
 
 def may_start_threads(task: Task) -> bool:
     """Whether BLAS must be told not to, which takes a few microseconds. Its small kernels never do."""
     if task.source is not GEMM:
         return False
-    calls: Array = task.arguments[3].buffer.array
-    a_flag, b_flag, m, n, k = calls[0, 0, 3:7].view(np.int32)[:5].tolist()  # the first call is the largest
+    call = task.arguments[3].buffer.array.view(GEMM_CALL).flat[0]  # type: ignore[union-attr]  # the first is the largest
+    a_flag, b_flag, m, n, k = call[["a_flag", "b_flag", "m", "n", "k"]].item()
     fits = m * n <= SMALL_DOTS or (chr(a_flag), chr(b_flag)) != ("T", "N")
     return bool(m * n * k > (SMALL if fits and min(m, n) > 1 and _has_small_kernels() else WOULD_THREAD))
 
@@ -133,13 +120,13 @@ def _calls(a: Ref, b: Ref, c: Ref, rows: range, columns: range) -> Array:
     inner = a.shape[-1]
     m, n, k = _tile(len(rows), len(columns), inner, dots=(a_flag, b_flag) == ("T", "N"))
     tiles = list(itertools.product(range(0, inner, k), rows[::m], columns[::n]))
-    calls = np.zeros((len(tiles), 8), np.int64)
-    for call, (p, i, j) in zip(calls, tiles, strict=True):
-        call[:3] = [np.dot(ref.strides[-2:], at) for ref, at in ((a, (i, p)), (b, (p, j)), (c, (i, j)))]
+    calls = []
+    for p, i, j in tiles:
+        starts = [x * ref.strides[-2] + y * ref.strides[-1] for ref, x, y in ((a, i, p), (b, p, j), (c, i, j))]
         sizes = min(m, rows.stop - i), min(n, columns.stop - j), min(k, inner - p)
-        call[3:7].view(np.int32)[:] = ord(a_flag), ord(b_flag), *sizes, a_step, b_step, c_step
-        call[7:].view(c.buffer.dtype)[0] = p > 0
-    return calls
+        beta = int.from_bytes(c.buffer.dtype.type(p > 0).tobytes(), "little")
+        calls.append((*starts, ord(a_flag), ord(b_flag), *sizes, a_step, b_step, c_step, beta))
+    return np.array(calls, GEMM_CALL)
 
 
 def tasks(product: Product, threads: int) -> Iterator[Task]:
@@ -150,7 +137,8 @@ def tasks(product: Product, threads: int) -> Iterator[Task]:
     a, b = (ref.broadcast_to((*c.shape[:-2], *ref.shape[-2:])) for ref in product.reads)
     if _as_fortran(c)[0] == "T":  # (ab)ᵀ = bᵀaᵀ
         a, b, c = _transposed(b), _transposed(a), _transposed(c)
-    parts = threads if multiplications(product) >= WORTH_SHARING else 1
+    # A BLAS that cannot be held to one thread, such as Apple's, shares out the product itself.
+    parts = threads if multiplications(product) >= WORTH_SHARING and libraries() else 1
     matrices = np.indices((1, *c.shape[:-2])).reshape(len(c.shape) - 1, -1)[1:]
     offsets = matrices.T @ np.array([ref.strides[:-2] for ref in (a, b, c)], np.int64).T
     sides = [range(len(offsets)), range(c.shape[-2]), range(c.shape[-1])]
@@ -160,11 +148,12 @@ def tasks(product: Product, threads: int) -> Iterator[Task]:
     for cut in filter(None, shares(len(sides[shared]), parts)):
         batch, rows, columns = [cut if axis == shared else side for axis, side in enumerate(sides)]
         calls = np.repeat(_calls(a, b, c, rows, columns)[None], len(batch), 0)
-        calls[..., :3] = (calls[..., :3] + offsets[batch, None]) * c.buffer.dtype.itemsize
+        for name, starts in zip("abc", offsets[batch].T, strict=True):
+            calls[name] = (calls[name] + starts[:, None]) * c.buffer.dtype.itemsize
         inner = range(a.shape[-1])
         blocks = zip((a, b, c), offsets[batch].T, (rows, inner, rows), (inner, columns, columns), strict=True)
         regions = [_region(*block, written=block[0] is c) for block in blocks]
-        yield Task(GEMM, 0, calls.size // 8, [a, b, c, constant_ref(calls), *constants], regions)
+        yield Task(GEMM, 0, calls.size, [a, b, c, constant_ref(calls.view(np.int64)), *constants], regions)
 
 
 def _region(ref: Ref, offsets: Array, rows: range, columns: range, written: bool) -> Region:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
@@ -24,12 +24,16 @@ def place_outputs(lowering: Lowering, targets: Sequence[int], reused: Sequence[i
     steps, count = lowering.steps, len(lowering.inputs)
     # An output that is just a view of an input must be taken before any input is overwritten.
     overwritten = set(targets) & set(range(count))
-    outputs = [lowering.copied(ref) if ref.buffer.external in overwritten else ref for ref in lowering.outputs]
+    pairs = [
+        (lowering.copied(ref) if ref.buffer.external in overwritten else ref, target)
+        for ref, target in zip(lowering.outputs, targets, strict=True)
+        if not (ref.buffer.external == target and ref.is_whole)  # written in place already
+    ]
     first_write = {ref.buffer: i for i, step in reversed(list(enumerate(steps))) for ref in step.writes}
     last_read = {ref.buffer: i for i, step in enumerate(steps) for ref in step.reads}
     last_risk = max((i for i, step in enumerate(steps) if step.may_fail), default=-1)
     copies = []
-    for ref, target in zip(outputs, targets, strict=True):
+    for ref, target in pairs:
         direct = ref.buffer.is_scratch and ref.is_whole and ref.buffer in first_write
         if direct and (target < count or target in reused):
             written = first_write[ref.buffer]
@@ -50,16 +54,17 @@ def _in_step(step: Step, old: Buffer | None, new: Buffer) -> bool:
     """Whether the step reads each element of `old` only just before it writes that element of `new`."""
     if not isinstance(step, Loop) or step.row_shape or any(ref.buffer is old for ref in step.sources.values()):
         return False
-    (member,) = [member for member, ref in step.stores.items() if ref.buffer is new]
-    result = step.stores[member]
+    members = [member for member, ref in step.stores.items() if ref.buffer is new]
+    result = step.stores[members[0]]
     reads = [ref for ref in step.loads.values() if ref.buffer is old]
-    return not ends_the_loop(member) and all((ref.strides, ref.offset) == (result.strides, 0) for ref in reads)
+    return not any(map(ends_the_loop, members)) and all((x.strides, x.offset) == (result.strides, 0) for x in reads)
 
 
-def plan_scratch(stages: Sequence[Stage]) -> None:
+def plan_scratch(stages: Sequence[Stage], blocks: dict[int, list[Array]]) -> None:
     """A buffer takes the memory that the last finished buffer of its size left, which is still in the cache.
 
     Within a stage the threads run apart, so there it can only take over from a buffer that they shared out alike.
+    New memory comes from `blocks`, which all the recordings of a function share.
     """
     steps = [step for stage in stages for step in stage]
     used = [
@@ -69,20 +74,28 @@ def plan_scratch(stages: Sequence[Stage]) -> None:
     patterns, ends = _sharing_patterns(steps), set(itertools.accumulate(map(len, stages)))
     free: dict[int, list[Array]] = defaultdict(list)
     just_freed: dict[tuple[int, Hashable], list[Array]] = defaultdict(list)
+    taken: Counter[int] = Counter()
+
+    def fresh(size: int) -> Array:
+        room = 1 << size.bit_length() if size & (size - 1) else size  # pages that are never touched cost nothing
+        if taken[room] == len(blocks[room]):
+            blocks[room].append(aligned(room))
+        taken[room] += 1
+        return blocks[room][taken[room] - 1][:size]
+
     for i, buffers in enumerate(used):
         for buffer in buffers:
-            if buffer.dtype.hasobject and buffer.array is None:  # what one call out leaves for another
-                buffer.array = np.empty(buffer.size, object)
-            elif buffer.array is None:
+            if buffer.array is None:
                 size = buffer.size * buffer.dtype.itemsize
-                blocks = just_freed[size, patterns[buffer]] or free[size] or [aligned(size)]
-                buffer.array = blocks.pop().view(buffer.dtype)
+                buffer.array = (
+                    (just_freed[size, patterns[buffer]] or free[size] or [fresh(size)]).pop().view(buffer.dtype)
+                )
         for buffer in buffers:
-            if last_use[buffer] == i and buffer.array is not None and not buffer.dtype.hasobject:
+            if last_use[buffer] == i and buffer.array is not None:
                 just_freed[buffer.array.nbytes, patterns[buffer]].append(buffer.array.view(np.uint8))
         while i + 1 in ends and just_freed:
-            (size, _), blocks = just_freed.popitem()
-            free[size] += blocks
+            (size, _), freed = just_freed.popitem()
+            free[size] += freed
 
 
 def _sharing_patterns(steps: Sequence[list[Task]]) -> dict[Buffer, Hashable]:

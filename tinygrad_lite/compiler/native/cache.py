@@ -13,6 +13,7 @@ import hashlib
 import os
 import tempfile
 import threading
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,8 @@ _loaded: dict[str, tuple[int, object]] = {}  # each address, and what keeps its 
 
 def folder() -> Path | None:
     """The cache, or None if there is no private place for one: machine code from others must never be run."""
-    path = Path(os.environ.get("TINYGRAD_LITE_CACHE") or platformdirs.user_cache_dir("tinygrad_lite")) / "kernels"
+    root = os.environ.get("TINYGRAD_LITE_CACHE") or platformdirs.user_cache_dir("tinygrad_lite")
+    path = Path(os.path.expanduser(root)) / "kernels"
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = path.stat()
@@ -64,6 +66,17 @@ def _linker() -> Any:
     return binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
 
 
+def load_all(sources: Iterable[str]) -> None:
+    """Load or compile these kernels, with a progress bar if that takes long."""
+    missing = [source for source in dict.fromkeys(sources) if source not in _loaded]
+    if len(missing) > 8:
+        from tqdm import tqdm
+
+        missing = tqdm(missing, "compiling", unit=" kernels", delay=2, leave=False, disable=None)
+    for source in missing:
+        address_of_kernel(source)
+
+
 def address_of_kernel(source: str) -> int:
     with _lock:
         if source not in _loaded:
@@ -91,8 +104,12 @@ def _load(path: Path) -> tuple[int, object] | None:
 
 
 def _compile(source: str, path: Path | None) -> tuple[int, object]:
-    from . import prelude
+    try:
+        from . import prelude
+    except Exception as error:  # a Numba that does not fit NumPy, or whose import was interrupted, raises anything
+        raise ImportError(f"Numba cannot be used: {error}") from error
 
+    binding.initialize_native_asmparser()  # Numba does not, and LLVM would abort at an intrinsic's assembly
     namespace = dict(vars(prelude))
     exec(compile(source, "<kernel>", "exec"), namespace)
     kernel = namespace["kernel"]

@@ -20,7 +20,7 @@ import ast
 import functools
 import math
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -31,16 +31,19 @@ from ...engine.graph import Array
 from ...engine.op import Shape
 from ...engine.primitives import ADD, CAST, SUM
 from ...ops.elementwise import MUL, SUB
+from ...ops.index import ARANGE
+from ...ops.random import UNIFORM
 from ...ops.reduce import AMAX
 from ..program import Instruction
+from ..simplify import functions_called, is_reduction
 from .forms import CHECK, GATHER, VECTORISED, WRITE, is_check
-from .fuse import ends_the_loop, from_memory, is_literal, is_reduction
-from .memory import Ref, dense
+from .fuse import ends_the_loop, from_memory, is_literal
+from .memory import Ref, constant_ref, dense
+from .sizes import Sources, innermost, marked
 from .steps import Loop
 from .tasks import Task, narrowed, region_of, shares
 
-# LLVM unrolls an inner loop of such a length, and then vectorises across rows, which is several times as slow.
-WOULD_UNROLL = range(8, 33)
+ROW_UNIT = 272  # elements; rows of similar lengths get the same scratch space, and so can share a kernel
 
 
 def type_name(dtype: DType) -> str:
@@ -61,6 +64,13 @@ def assignment(place: str, value: str, dtype: DType) -> str:
 
 def literal(value: Array, dtype: DType) -> str:
     return f"{type_name(dtype)}({np.asarray(value, dtype).item()!r})"  # Numba would widen a bare 0.5 to float64
+
+
+def marked_literal(value: Array, dtype: DType) -> str:
+    """A number in the program, such as the count in a mean, may come from a shape."""
+    return (
+        literal(value, dtype) if dtype.kind == "b" else f"{type_name(dtype)}({marked(np.asarray(value, dtype).item())})"
+    )
 
 
 class _Selects(ast.NodeTransformer):
@@ -95,9 +105,9 @@ def _combined(reduction: Instruction, total: str, value: str, dtype: DType) -> s
 
 
 class Writer:
-    def __init__(self, loop: Loop, carried: set[int]) -> None:
-        """`carried` are the caller's arrays that hold state from one call to the next."""
-        self.loop, self.carried = loop, carried
+    def __init__(self, loop: Loop, moments: Collection[int]) -> None:
+        """`moments` are the caller's arrays that hold an optimizer's state."""
+        self.loop, self.moments = loop, moments
         self.lines: list[str] = []
         self.depth = 1
         self.names: dict[Instruction, str] = {}
@@ -116,7 +126,7 @@ class Writer:
                 )
                 found[kind, member] = ref.strides[indexed:]
         for member in loop.members:
-            if "{position}" in str(member.op.scalar):
+            if member.op in (ARANGE, UNIFORM):
                 found["position", member] = dense(member.options.get("shape", member.shape))
         return {key: (0,) * (rank - len(strides)) + strides for key, strides in found.items()}
 
@@ -132,9 +142,10 @@ class Writer:
                 nest.append((axis, length))
         return nests
 
-    def tasks(self) -> list[Task]:
+    def tasks(self, sources: Sources) -> list[Task]:
         """The kernel's calls: one for each thread's share of the outermost loop."""
-        loop, source = self.loop, self.source()
+        loop, (source, integers, floats) = self.loop, sources.kernel(self.source())
+        tables = [np.array([*integers, 0], int64), np.array([*floats, 0], float64)] if integers or floats else []
         axis, length = self.outer[0] if self.outer else (-1, 1)
         # Cut between rows if there are enough, as the products before and after do.
         rows = 1 if loop.outermost is None else loop.space[loop.outermost]
@@ -149,10 +160,11 @@ class Writer:
                     stride = self.strides[kind, value][axis] if self.outer else 0
                     regions.append(narrowed(region_of(moved, kind == "store"), stride, length, cut))
             arguments = [replace(ref, offset=ref.offset + part * gap) for _, ref, gap in self.arguments.values()]
-            found.append(Task(source, cut.start, cut.stop, arguments, regions))
+            found.append(Task(source, cut.start, cut.stop, [*arguments, *map(constant_ref, tables)], regions))
         return found
 
     def source(self) -> str:
+        """With its sizes marked, for `Sources.kernel`."""
         loop = self.loop
         for member in loop.members:
             if is_reduction(member) and ends_the_loop(member):
@@ -180,7 +192,7 @@ class Writer:
     def nest(self, loops: Sequence[tuple[int, int]], first: int) -> Iterator[None]:
         for number, (_, length) in enumerate(loops, first):
             is_innermost = number == len(self.outer or [0]) + len(self.inner) - 1
-            count = f"opaque({length})" if is_innermost and length in WOULD_UNROLL else length
+            count = innermost(length) if is_innermost else marked(length)
             self.line(f"for i{number} in range({count if number else 'start, stop'}):")
             self.depth += 1
         yield
@@ -192,20 +204,22 @@ class Writer:
     def offset(self, strides: Shape, *extra: str) -> str:
         loops = [*(self.outer or [(-1, 1)]), *self.inner]
         moving = [(number, strides[axis]) for number, (axis, _) in enumerate(loops) if axis >= 0 and strides[axis]]
-        return " + ".join([*[f"i{n}" if step == 1 else f"i{n} * {step}" for n, step in moving], *extra]) or "0"
+        return " + ".join([*[f"i{n}" if step == 1 else f"i{n} * {marked(step)}" for n, step in moving], *extra]) or "0"
 
     def pointer(self, ref: Ref, spacing: int = 0) -> str:
         return self.arguments.setdefault((ref.buffer.memory, ref.offset), (f"p{len(self.arguments)}", ref, spacing))[0]
 
     def element(self, kind: str, member: Instruction, ref: Ref, indices: Sequence[str] = ()) -> str:
-        jumps = [f"{index} * {stride}" for index, stride in zip(indices, ref.strides, strict=False)]
+        jumps = [f"{index} * {marked(stride)}" for index, stride in zip(indices, ref.strides, strict=False)]
         pointer = self.pointer(ref, self.loop.spacing.get(member, 0) if kind == "store" else 0)
         return f"{pointer}[{self.offset(self.strides[kind, member], *jumps)}]"
 
     def clear_totals(self, reduction: Instruction) -> None:
         ref = self.loop.stores[reduction]
         step = ref.strides[self.outer[0][0]] if self.outer else 0
-        self.line(f"for j in range({f'start * {step}, stop * {step}' if step else reduction.size}):")
+        self.line(
+            f"for j in range({f'start * {marked(step)}, stop * {marked(step)}' if step else marked(reduction.size)}):"
+        )
         totals, dtype = self.pointer(ref, self.loop.spacing.get(reduction, 0)), ref.buffer.dtype
         self.line("    " + assignment(f"{totals}[j]", _start_of(reduction, dtype), dtype))
 
@@ -221,6 +235,7 @@ class Writer:
             if x in passes and x not in per_row and not is_reduction(x) and passes[x] < passes[m]
         ]  # fmt: skip
         length = math.prod(length for _, length in self.inner)
+        length = length if length < 8 else -(-length // ROW_UNIT) * ROW_UNIT  # a very short row stays in registers
         for value in dict.fromkeys(waiting):
             self.lines.insert(0, f"    row_{self.name(value)} = scratch({in_memory(value.dtype)}(0), {length})")
         for number in range(max(passes.values()) + 1):
@@ -268,7 +283,7 @@ class Writer:
                         self.element("load", x, loop.loads[x]) if x in loop.loads else f"row_{self.name(x)}[{in_row}]"
                     )
                     self.line(f"{self.name(x)} = {fetched(place, x.dtype)}")
-            operands = [literal(x.options["value"], x.dtype) if is_literal(x) else self.name(x) for x in inputs]
+            operands = [marked_literal(x.options["value"], x.dtype) if is_literal(x) else self.name(x) for x in inputs]
             if member in totals:
                 self.line(f"{self.name(member)} = {_combined(member, self.name(member), operands[0], totals[member])}")
             elif ends_the_loop(member):
@@ -291,14 +306,17 @@ class Writer:
         if member.op is GATHER:
             place = self.element("source", member, self.loop.sources[member], operands)
             return self.line(f"{name} = {fetched(place, member.dtype)}")
-        if is_check(member) and member.op is not CHECK:
+        if is_check(member) and member.op is not CHECK:  # x itself, if its condition holds
             self.line(f"failed |= ~{operands[1]}")
             return self.line(f"{name} = {operands[0]}")
         if member.dtype == int64 and member.op in (ADD, SUB, MUL):  # LLVM assumes that a signed one never overflows
             operands = [f"uint64({operand})" for operand in operands]
         position = self.offset(self.strides.get(("position", member), (0,) * len(self.loop.space)))
-        text = _template(str(member.op.scalar), member.dtype).format(*operands, position=position, **member.options)
-        exact = member.dtype in (float32, float64) and member.op is not CAST and "int(" not in text
+        options = {name: marked(x) for name, x in member.options.items()} if member.op is CHECK else member.options
+        text = _template(str(member.op.scalar), member.dtype).format(*operands, **{"position": position, **options})
+        exact = (
+            member.dtype in (float32, float64) and member.op is not CAST and "int" not in functions_called(member.op)
+        )
         self.line(f"{name} = {text if exact else f'{type_name(member.dtype)}({text})'}")
         if member.op is CHECK:  # the loop goes on with index 0, and the step fails at its end
             self.line(f"failed |= {name} < 0")
@@ -306,8 +324,8 @@ class Writer:
         return None
 
     def stored(self, member: Instruction) -> str:
-        # State that decays, like Adam's moments, would end up denormal for ever, which many processors are slow at.
-        decays = member.dtype.kind == "f" and self.loop.stores[member].buffer.external in self.carried
+        # An optimizer's moments decay, and would end up denormal for ever, which many processors are slow at.
+        decays = member.dtype.kind == "f" and self.loop.stores[member].buffer.external in self.moments
         tiny = literal(np.finfo(member.dtype).tiny, member.dtype) if decays else ""
         name = self.name(member)
         return f"select(abs({name}) < {tiny}, {literal(0, member.dtype)}, {name})" if decays else name

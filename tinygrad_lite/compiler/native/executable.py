@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
 from ...engine.graph import Array
 from ..program import Program
-from . import blas, runtime
+from . import blas, runtime, threads
 from .buffers import aligned, place_outputs, plan_scratch
-from .cache import address_of_kernel
+from .cache import address_of_kernel, load_all
 from .codegen import Writer
 from .lower import Lowering
 from .memory import address_of
 from .schedule import Stage, schedule
+from .sizes import Sources
 from .steps import CallOut, Loop, Product, Step
 from .tasks import TASK, Task, region_of
 
@@ -24,37 +25,48 @@ Arrays = tuple[Array, ...]
 
 
 class Executable:
-    def __init__(self, program: Program, targets: Sequence[int], reused: Sequence[int]) -> None:
-        self.threads = blas.thread_count()
+    def __init__(
+        self,
+        program: Program,
+        targets: Sequence[int],
+        reused: Sequence[int],
+        moments: Collection[int],
+        blocks: dict[int, list[Array]],
+        sources: Sources,
+    ) -> None:
+        """The arguments are those of `backend.Runner`, and its workshop's memory and kernels."""
+        runtime.driver()
+        self.threads, self.moments, self.sources = threads.thread_count(), moments, sources
         lowering = Lowering(program, self.threads)
         place_outputs(lowering, targets, reused)
-        self.carried = {target for target in targets if target < len(program.inputs)}
-        pieces: list[tuple[CallOut | None, list[Stage]]] = []
+        carried = {target for target in targets if target < len(program.inputs)}
+        parts: list[tuple[CallOut | None, list[Stage]]] = []
         for calls_out, run in itertools.groupby(lowering.steps, lambda step: isinstance(step, CallOut)):
             if calls_out:
-                pieces += [(step, [[self.tasks(step)]]) for step in run if isinstance(step, CallOut)]
+                parts += [(step, [[self.tasks(step)]]) for step in run if isinstance(step, CallOut)]
             else:
                 listed = [(self.tasks(step), step.may_fail) for step in run]
-                pieces.append((None, schedule(listed, protected={*self.carried, *reused})))
-        plan_scratch([stage for _, stages in pieces for stage in stages])
-        self.pieces = [_call_out(step) if step else Stretch(stages, self.threads).run for step, stages in pieces]
-        steps = [step for _, stages in pieces for stage in stages for step in stage]
-        self.limited = blas.libraries() if any(blas.may_start_threads(step[0]) for step in steps) else []
+                parts.append((None, schedule(listed, protected={*carried, *reused})))
+        plan_scratch([stage for _, stages in parts for stage in stages], blocks)
+        steps = [step for _, stages in parts for stage in stages for step in stage]
+        load_all(step[0].source for step in steps if step[0].source)
+        self.parts = [_call_out(step) if step else Stretch(stages, self.threads).run for step, stages in parts]
+        self.limited = threads.libraries() if any(blas.may_start_threads(step[0]) for step in steps) else []
         self.trials = runtime.Trials()
         shared = any(len(step) > 1 for step in steps)
-        self.run: Callable[[Arrays], bool] = self.run_with_helpers if shared else self.run_alone
+        self.run: Callable[[Arrays], bool] = self.run_with_helpers if shared or self.limited else self.run_alone
 
     def tasks(self, step: Step) -> list[Task]:
         if isinstance(step, Product):
             return list(blas.tasks(step, self.threads))
         if isinstance(step, Loop):
-            return Writer(step, self.carried).tasks()
+            return Writer(step, self.moments).tasks(self.sources)
         regions = [region_of(ref, ref in step.writes) for ref in (*step.reads, *step.writes)]
         return [Task("", 0, 0, [], regions)]
 
     def run_alone(self, arrays: Arrays, mailboxes: int = 0) -> bool:
-        for piece in self.pieces:  # noqa: SIM110 (a generator would cost more than a small step takes)
-            if not piece(arrays, mailboxes):
+        for part in self.parts:  # noqa: SIM110 (a generator would cost more than a small step takes)
+            if not part(arrays, mailboxes):
                 return False
         return True
 
@@ -63,16 +75,13 @@ class Executable:
         with pool.lock:
             if helped := self.trials.wants_help():
                 pool.wake()
-            counts = [library.get_num_threads() for library in self.limited]
+            counts = threads.hold_to_one_thread(self.limited)
             start = time.perf_counter()
             try:
-                for library in self.limited:
-                    library.set_num_threads(1)
                 return self.run_alone(arrays, pool.address if helped else pool.unheard)
             finally:
+                threads.let_go(counts)
                 self.trials.note(helped, time.perf_counter() - start)
-                for library, count in zip(self.limited, counts, strict=True):
-                    library.set_num_threads(count)
 
 
 class Stretch:
@@ -95,8 +104,8 @@ class Stretch:
                     patches.append((base + TASK * row + 8 * column, ref.buffer.external, offset))
         firsts = itertools.accumulate([len(chain) + bool(chain) for chain in chains], initial=0)
         starts = np.array([bool(chain) * (base + TASK * at) for chain, at in zip(chains, firsts, strict=False)])
-        patched = np.array(patches, np.int64)
-        plan = np.array([len(patches), address_of(patched), len(stages), address_of(starts), threads], np.int64)
+        patched = np.array(patches, runtime.PATCH)
+        plan = np.array((len(patches), address_of(patched), len(stages), address_of(starts), threads), runtime.PLAN)
         self.address, self.driver = address_of(plan), runtime.driver()
         self.memory = (plan, table, starts, patched, rows)  # everything that the plan points into
 
@@ -110,32 +119,17 @@ def _call_out(step: CallOut) -> Callable[[Arrays, int], object]:
     fixed = [None if ref.buffer.external is not None else ref.over(ref.buffer.array) for ref in refs]
 
     def run(arrays: Arrays, mailboxes: int) -> bool:
-        *inputs, result = [
+        given = [
             array if ref.buffer.external is None else ref.over(arrays[ref.buffer.external])
             for ref, array in zip(refs, fixed, strict=True)
         ]
         try:
             with np.errstate(all="ignore"):
-                result[...] = forward(*inputs, **options)  # type: ignore[index]
+                result = forward(*given[: len(step.reads)], **options)
+                if step.writes:
+                    np.copyto(given[-1], result, casting="unsafe")  # type: ignore[arg-type]
         except Exception:
             return False
         return True
 
     return run
-
-
-def describe(program: Program) -> str:
-    """The steps in order, each new kernel with its source."""
-    lines: list[str] = []
-    numbers: dict[str, int] = {}
-    for step in Lowering(program, blas.thread_count()).steps:
-        if isinstance(step, Loop):
-            source = Writer(step, set()).source()
-            known = source in numbers
-            lines.append(f"# kernel {numbers.setdefault(source, len(numbers))} over {step.space}")
-            lines += [] if known else [source]
-        elif isinstance(step, Product):
-            lines.append(f"# BLAS: {step.reads[0].shape} @ {step.reads[1].shape}")
-        else:
-            lines.append(f"# NumPy: {step.instruction.op.name}")
-    return "\n".join(lines)

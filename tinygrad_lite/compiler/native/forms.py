@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
-
 from ...engine.dtypes import float16, float32
 from ...engine.op import Kind, Op
+from ...ops.checks import REQUIRE
 from ...ops.products import MATMUL
-from ...ops.windows import WINDOWS
 from ..program import Instruction
+from ..simplify import functions_called
 
 
 def _only_in_kernels(*inputs: object, **options: object) -> None:
@@ -34,16 +33,12 @@ WORTH_A_CALL = 2048  # elements; beyond this NumPy's vector code beats the C lib
 
 
 def is_check(instruction: Instruction) -> bool:
-    """`require(x, ok)` in a scalar form is x, and makes the step fail unless ok."""
-    return instruction.op is CHECK or str(instruction.op.scalar).startswith("require(")
-
-
-def is_view(instruction: Instruction) -> bool:
-    return instruction.op.is_view or instruction.op is WINDOWS
+    """Whether it makes its step fail on a bad value."""
+    return instruction.op is CHECK or (instruction.op is REQUIRE and has_native_types(instruction))
 
 
 def has_native_types(instruction: Instruction) -> bool:
-    return all(value.size and value.dtype not in (float16, object) for value in (instruction, *instruction.inputs))
+    return all(value.size and value.dtype != float16 for value in (instruction, *instruction.inputs))
 
 
 def is_product(instruction: Instruction) -> bool:
@@ -55,7 +50,7 @@ def has_kernel(instruction: Instruction) -> bool:
         return True
     if instruction.op.scalar is None or not has_native_types(instruction):
         return False
-    calls = set(re.findall(r"([\w.]+)\(", instruction.op.scalar)) - ANY_DTYPE
+    calls = functions_called(instruction.op) - ANY_DTYPE
     if calls and instruction.dtype.kind != "f":
         return False
     slow = calls - FLOAT_ONLY - (VECTORISED if instruction.dtype == float32 else set())

@@ -7,23 +7,22 @@ the same group can use it.
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ...engine.op import Shape
 from ...engine.primitives import CONSTANT
 from ...ops.windows import WINDOWS
+from ..large import IN_PLACE
 from ..program import Instruction, Program
-from .forms import GATHER, UNSET, WRITE, has_kernel, is_view
+from ..simplify import is_reduction, is_view
+from .forms import GATHER, UNSET, WRITE, has_kernel
 from .prepare import prepare
 from .tasks import MOST_ARRAYS
 
 LONGEST_ROW = 4096  # a row's intermediates must fit in the fastest cache
 MOST_MEMBERS = 150  # Numba's compile time grows faster than a function's length
-
-
-def is_reduction(instruction: Instruction) -> bool:
-    return "dims" in instruction.options
 
 
 def is_literal(value: Instruction) -> bool:
@@ -70,6 +69,7 @@ class Fuser:
         self.groups: dict[Instruction, Group] = {}
         self.source: dict[Instruction, Instruction] = {}  # for a view, the value that it looks into
         self.readers: dict[Instruction, list[Instruction]] = {}  # of a value, directly or through views
+        self.barriers = [position for position, each in enumerate(program.instructions) if each.op is IN_PLACE]
         for position, each in enumerate(program.instructions):
             if is_view(each):
                 self.source[each] = self.source.get(each.inputs[0], each.inputs[0])
@@ -129,6 +129,8 @@ class Fuser:
     def merge(self, group: Group, into: Group) -> bool:
         if group.alone or into.alone or group.space != into.space:
             return False
+        if bisect(self.barriers, group.position) != bisect(self.barriers, into.position):
+            return False  # what reads an array must stay on its side of a write to it
         members, needs = {*group.members, *into.members}, group.needs | into.needs
         if len({group.row_shape, into.row_shape} - {None}) > 1 or not needs.isdisjoint(members):
             return False

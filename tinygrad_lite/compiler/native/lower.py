@@ -15,11 +15,12 @@ from ...engine.op import Shape
 from ...engine.primitives import CAST, CLONE, RESHAPE, SUM
 from ...ops.shape import PERMUTE
 from ...ops.windows import WINDOWS
+from ..large import IN_PLACE
 from ..program import INPUT, Instruction, Program
-from ..simplify import without_ones
+from ..simplify import is_reduction, is_view, without_ones
 from .blas import worth_transposing
-from .forms import GATHER, UNSET, WRITE, is_product, is_view
-from .fuse import LONGEST_ROW, Fuser, Group, ends_the_loop, from_memory, is_literal, is_reduction
+from .forms import GATHER, UNSET, WRITE, is_product
+from .fuse import LONGEST_ROW, Fuser, Group, ends_the_loop, from_memory, is_literal
 from .memory import Buffer, Ref, constant_ref, new_ref
 from .prepare import prepare
 from .steps import CallOut, Loop, Product, Step
@@ -110,8 +111,9 @@ class Lowering:
 
     def call_out(self, instruction: Instruction) -> None:
         reads = [self.ref(x) for x in instruction.inputs]
-        result = self.refs[instruction] = new_ref(instruction.shape, instruction.dtype)
-        self.steps.append(CallOut(instruction, reads, [result]))
+        in_place = instruction.op is IN_PLACE
+        result = self.refs[instruction] = reads[0] if in_place else new_ref(instruction.shape, instruction.dtype)
+        self.steps.append(CallOut(instruction, reads, [] if in_place else [result]))
 
     def lower_product(self, product: Instruction) -> None:
         right = product.inputs[1]

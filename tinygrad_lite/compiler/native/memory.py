@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -57,8 +58,6 @@ class Ref:
     def over(self, memory: Array) -> Array:
         """The NumPy array that this reference describes, if `memory` is the buffer's."""
         size = memory.itemsize
-        if memory.dtype.hasobject:
-            return memory.reshape(self.shape)
         if 0 in self.shape:
             return np.empty(self.shape, memory.dtype)
         return np.ndarray(self.shape, memory.dtype, memory, self.offset * size, [size * step for step in self.strides])
@@ -77,6 +76,11 @@ class Ref:
 
 def address_of(array: Array) -> int:
     return int(array.__array_interface__["data"][0])
+
+
+def fields_at(address: str, record: DType) -> SimpleNamespace:
+    """For a kernel's source: the address of each field of the record at this address."""
+    return SimpleNamespace(**{name: f"{address} + {offset}" for name, (_, offset, *_) in (record.fields or {}).items()})
 
 
 def dense(shape: Shape, order: Sequence[int] | None = None) -> Shape:

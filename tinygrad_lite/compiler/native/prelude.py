@@ -64,7 +64,12 @@ from .intrinsics import (
 )
 from .tasks import MOST_ARRAYS, TASK
 
-WORDS = MOST_ARRAYS + 2
+WORDS = MOST_ARRAYS + 4
+
+if tuple(map(int, numba.__version__.split(".")[:2])) < (0, 63):
+    raise ImportError(f"Numba {numba.__version__} is too old; 0.63 is needed")
+if vars(numba.config)["DISABLE_JIT"]:
+    raise ImportError("NUMBA_DISABLE_JIT is set")
 
 inlined = numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 

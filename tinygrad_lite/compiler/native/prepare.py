@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
-from ...engine.dtypes import int64
+from ...engine.dtypes import float32, float64, int64
 from ...engine.graph import Array
 from ...engine.op import Shape
-from ...engine.primitives import ASSIGN, CONSTANT, Steps, follow
+from ...engine.primitives import ASSIGN, CAST, CONSTANT, Steps, follow
 from ...ops.index import ADD_AT, PUT, TAKE
 from ...ops.random import UNIFORM
 from ...ops.shape import ADD_SLICE, CAT, SLICE, along
@@ -20,6 +21,8 @@ from ..program import Instruction, Program
 from ..simplify import Builder, is_all, may_raise
 from .forms import CHECK, GATHER, UNSET, WRITE, has_native_types, is_check
 from .recompute import recompute_cheap_values
+
+LONG_SUM = 4096  # terms
 
 
 def prepare(program: Program, origins: dict[Instruction, Instruction] | None = None) -> Program:
@@ -58,6 +61,10 @@ class Preparer(Builder):
             return self.copy(old, [self.followed_by_ones(x, len(options["shape"]))])
         if op is TAKE:
             return self.emit(GATHER, [x, *self.checked(inputs[1:], x.shape)], {}, old.shape, old.dtype)
+        if op is ADD_AT and old.dtype == float32 and _may_add_up_many(old):
+            wide = [self.emit(CAST, [each], {"dtype": float64}, each.shape, float64) for each in inputs[:2]]
+            total = self.write(wide[0], wide[1], (), inputs[2:], add=True)
+            return self.emit(CAST, [total], {"dtype": float32}, old.shape, float32)
         if op in (ASSIGN, PUT, ADD_AT):
             return self.write(x, inputs[1], options.get("steps", ()), inputs[2:], add=op is ADD_AT)
         if op is ADD_SLICE:
@@ -124,6 +131,11 @@ class Preparer(Builder):
         ):
             result = self.write(result, part, ((SLICE, {"key": along(dim, slice(*edge))}),), first=True)
         return result
+
+
+def _may_add_up_many(add_at: Instruction) -> bool:
+    """Whether one element may get so many terms that float32 would lose their digits."""
+    return math.prod(np.broadcast_shapes(*[index.shape for index in add_at.inputs[2:]])) > LONG_SUM
 
 
 def _mark(written: Array, steps: Steps) -> bool:

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 from ...engine.op import Kind
 from ...ops.elementwise import DIV
+from ..large import IN_PLACE
 from ..program import Instruction, Program
+from ..simplify import functions_called
 from .forms import has_kernel, is_product
 
 LONGEST = 6  # instructions
@@ -28,6 +30,8 @@ class Recomputer:
         self.again: dict[tuple[Instruction, int], Instruction] = {}
         for instruction in program.instructions:
             self.stretch += is_product(instruction)
+            if instruction.op is IN_PLACE:  # the arrays that they came from may be gone
+                self.cheap.clear()
             if _is_elementwise(instruction):
                 self.note_if_cheap(instruction)
                 instruction.inputs = tuple([self.nearby(x, instruction) for x in instruction.inputs])
@@ -36,7 +40,7 @@ class Recomputer:
     def note_if_cheap(self, value: Instruction) -> None:
         sources = [self.cheap.get(x, (x, 0, 0)) for x in set(value.inputs) if x.size == value.size]
         arrays, length = {array for array, _, _ in sources}, 1 + sum(length for _, length, _ in sources)
-        if len(arrays) != 1 or length > LONGEST or value in self.stored or "(" in str(value.op.scalar):
+        if len(arrays) != 1 or length > LONGEST or value in self.stored or functions_called(value.op):
             return
         if value.op is DIV and value.inputs[1].size == value.size:
             return

@@ -13,6 +13,7 @@ import ctypes
 import functools
 import math
 import os
+import sys
 import threading
 from collections.abc import Callable
 
@@ -20,26 +21,33 @@ import numpy as np
 
 from .buffers import aligned
 from .cache import address_of_kernel
-from .memory import address_of
+from .memory import address_of, fields_at
+from .threads import hold_to_one_thread, let_go, libraries
 
 MAILBOX = 128  # bytes; its first word is EMPTY, TAKEN, FAILED or a task's address, its second whether the helper sleeps
 EMPTY, TAKEN, FAILED = 0, 1, 2
 PATIENCE = 20_000  # turns that a helper waits before it sleeps: some hundred microseconds
 
-# A plan is: the count of patches, their address, the count of stages, their address, and the count of threads.
-# A patch puts the address of one of the caller's arrays into a task. A stage has, for each thread, the address of a
-# chain of tasks or else 0.
+# A stage has, for each thread, the address of a chain of tasks or else 0.
+PLAN = np.dtype([(name, np.int64) for name in ("patch_count", "patches", "stage_count", "stages", "threads")])
+# A patch writes into a task's `word` the address of one of the caller's arrays, plus an offset.
+PATCH = np.dtype([(name, np.int64) for name in ("word", "array", "offset")])
+# Where CPython keeps a tuple's items, and NumPy the address of an array's data. `driver` checks both.
+ITEMS, DATA = tuple.__basicsize__, object.__basicsize__
+
+_PLAN, _PATCH = fields_at("plan", PLAN), fields_at("patch", PATCH)
 DRIVER = f"""
 @pointers_to(None)
 def kernel(plan, arrays, boxes):
-    for patch in range(peek(plan + 8), peek(plan + 8) + 24 * peek(plan), 24):
-        array = peek(arrays + {tuple.__basicsize__} + 8 * peek(patch + 8))
-        address = peek(array + {object.__basicsize__}) + peek(patch + 16)
-        if peek(peek(patch)) != address:
-            poke(peek(patch), address)
-    threads = peek(plan + 32)
-    for number in range(peek(plan + 16)):
-        stage = peek(plan + 24) + 8 * threads * number
+    for number in range(peek({_PLAN.patch_count})):
+        patch = peek({_PLAN.patches}) + {PATCH.itemsize} * number
+        array = peek(arrays + {ITEMS} + 8 * peek({_PATCH.array}))
+        address = peek(array + {DATA}) + peek({_PATCH.offset})
+        if peek(peek({_PATCH.word})) != address:
+            poke(peek({_PATCH.word}), address)
+    threads = peek({_PLAN.threads})
+    for number in range(peek({_PLAN.stage_count})):
+        stage = peek({_PLAN.stages}) + 8 * threads * number
         for part in range(1, threads):
             if peek(stage + 8 * part):
                 poke(boxes + {MAILBOX} * part, peek(stage + 8 * part))
@@ -71,8 +79,23 @@ def kernel(box, patience):
 """
 
 
+def check_layout() -> None:
+    """The driver reads Python's objects directly. Make sure that they lie as it expects, before it does."""
+
+    def word(holder: object, offset: int) -> int:
+        return ctypes.c_int64.from_address(id(holder) + offset).value
+
+    arrays = (np.empty(1), np.empty(2)[1:])
+    usual = sys.implementation.name == "cpython" and sys.byteorder == "little" and sys.maxsize == 2**63 - 1
+    if not usual or any(
+        word(arrays, ITEMS + 8 * i) != id(x) or word(x, DATA) != address_of(x) for i, x in enumerate(arrays)
+    ):
+        raise ImportError("this Python or NumPy lays out its objects in a way that the runtime does not know")
+
+
 @functools.cache
 def driver() -> Callable[[int, object, int], int]:
+    check_layout()
     return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.py_object, ctypes.c_int64)(address_of_kernel(DRIVER))
 
 
@@ -89,11 +112,19 @@ class Pool:
         self.helpers = [
             threading.Thread(target=self.help, args=alarm, name="tinygrad_lite", daemon=True) for alarm in self.alarms
         ]
-        for helper in self.helpers:
-            helper.start()
+        self.started = threading.Semaphore(0)
+        counts = hold_to_one_thread(libraries())
+        try:
+            for helper in self.helpers:
+                helper.start()
+                self.started.acquire()
+        finally:
+            let_go(counts)
         atexit.register(self.close)
 
     def help(self, flag: int, alarm: threading.Semaphore) -> None:
+        hold_to_one_thread(libraries())  # this changes only limits that hold for one thread, since the others are at 1
+        self.started.release()
         while self.open:
             self.serve(self.address + 8 * (flag - 1), PATIENCE)
             alarm.acquire()

@@ -1,17 +1,25 @@
-"""Places where Python keeps values: an item of a list or dict, an attribute, a variable of an enclosing function."""
+"""What Python state an object holds.
+
+A place is where Python keeps a value: an item of a list or dict, an attribute, a variable of an enclosing function.
+The compiler checks that the places in a function's reach are unchanged, and `restore.py` puts them back.
+"""
 
 from __future__ import annotations
 
 import collections
 import enum
+import functools
 import re
+import sys
 import types
+import weakref
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 MISSING = object()
+CONTAINERS = (dict, list, set, collections.deque)
 VALUES: tuple[type, ...] = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...))
 VALUES += (np.generic, np.dtype, enum.Enum, re.Pattern)
 
@@ -44,17 +52,58 @@ class Place(NamedTuple):
     def set(self, value: Any) -> None:
         if self.form == ITEM:
             self.holder[self.key] = value
-        elif self.form != CLASS_ATTRIBUTE:
-            object.__setattr__(self.holder, self.key, value)
         elif value is MISSING:
-            delattr(self.holder, self.key)
+            object.__delattr__(self.holder, self.key)
         else:
-            setattr(self.holder, self.key, value)
+            (setattr if self.form == CLASS_ATTRIBUTE else object.__setattr__)(self.holder, self.key, value)
 
 
 def items_of(container: Any, label: str) -> list[Place]:
     keys = container if isinstance(container, dict) else range(len(container))
     return [Place(container, key, f"{label}[{repr(key) if isinstance(key, str | int) else '...'}]") for key in keys]
+
+
+def namespace_of(value: Any) -> dict[str, Any] | None:
+    """The object's `__dict__`, found without running any code of its own."""
+    return object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else None
+
+
+def attributes_of(value: Any, label: str) -> list[Place]:
+    """Its slots, set or not, and the entries of its `__dict__`."""
+    slots = [
+        Place(value, name, f"{label}.{name}", ATTRIBUTE)
+        for base in type(value).__mro__
+        if "__slots__" in vars(base)
+        for name, member in vars(base).items()
+        if isinstance(member, types.MemberDescriptorType)
+    ]
+    namespace = namespace_of(value)
+    return slots + [Place(namespace, name, f"{label}.{name}") for name in list(namespace or ())]
+
+
+def cells_of(function: types.FunctionType) -> list[Place]:
+    """The variables of enclosing functions that it uses, each labelled with its name."""
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return [Place(cell, "cell_contents", name, ATTRIBUTE) for name, cell in cells]
+
+
+def wrapped_by(value: Any) -> list[Any] | None:
+    """What a method, a partial or another of Python's fixed wrappers holds. None for anything else."""
+    if isinstance(value, types.MethodType):
+        return [value.__self__, value.__func__]
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, property):
+        return [value.fget, value.fset]
+    if isinstance(value, staticmethod | classmethod):
+        return [value.__func__]
+    return [value()] if isinstance(value, weakref.ref) else None
+
+
+def is_installed(module: str) -> bool:
+    """Whether the module of this name is part of Python or of a package, and so not the user's own."""
+    path = getattr(sys.modules.get(module), "__file__", None) or ""
+    return module.partition(".")[0] in sys.stdlib_module_names or "-packages" in path
 
 
 def same(a: Any, b: Any) -> bool:

@@ -1,0 +1,79 @@
+"""Sizes as arguments, so that recordings for different shapes can share their kernels.
+
+A kernel runs best with its lengths and strides in its text, but then each new shape compiles it again. So codegen marks
+the numbers that a shape can change. Where they do change, the kernel reads them from a table.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from typing import NamedTuple, TypeAlias
+
+MARKED = re.compile(r"«(.*?)»")
+MOST_FIXED = 8  # kernels that differ only in their numbers, even if the function's shapes never change
+# LLVM unrolls an inner loop of such a length, and then vectorises across rows, which is several times as slow.
+WOULD_UNROLL = range(8, 33)
+
+Pattern: TypeAlias = tuple[str | None, ...]  # a kernel's numbers, with None for those that come from the tables
+
+
+def marked(number: float) -> str:
+    return f"«{number!r}»"
+
+
+def innermost(length: int) -> str:
+    """The marked length of an innermost loop."""
+    return f"«opaque({length})»" if length in WOULD_UNROLL else marked(length)
+
+
+def _value(text: str) -> float:
+    digits = text.removeprefix("opaque(").removesuffix(")")
+    return int(digits) if digits.lstrip("-").isdigit() else float(digits)
+
+
+class Kernel(NamedTuple):
+    source: str
+    integers: list[float]  # the tables that it takes after its arrays, if either has an entry
+    floats: list[float]
+
+
+class Sources:
+    """The kernels of one compiled function."""
+
+    def __init__(self) -> None:
+        self.patterns: dict[str, list[Pattern]] = defaultdict(list)  # by the text around the numbers
+        self.count = 0
+        self.sizes_vary = False
+
+    def kernel(self, text: str) -> Kernel:
+        numbers = tuple(MARKED.findall(text))
+        known = self.patterns[MARKED.sub(lambda found: type(_value(found[1])).__name__, text)]
+        # Each known pattern, with None also where this kernel differs.
+        wider = [tuple([a if a == b else None for a, b in zip(old, numbers, strict=True)]) for old in known]
+        pattern = next((old for old, new in zip(known, wider, strict=True) if old == new), None)
+        if pattern is None:
+            widen = known and (self.sizes_vary or len(known) >= MOST_FIXED)
+            pattern = min(reversed(wider), key=lambda each: each.count(None)) if widen else numbers
+            known.append(pattern)
+            self.count += 1
+        return _written_out(text, pattern)
+
+
+def _written_out(text: str, pattern: Pattern) -> Kernel:
+    tables: dict[str, list[float]] = {"integers": [], "floats": []}
+    fixed, reads = iter(pattern), []
+
+    def number(found: re.Match[str]) -> str:
+        if next(fixed) is not None:
+            return found[1]
+        value = _value(found[1])
+        table = "integers" if isinstance(value, int) else "floats"
+        reads.append(f"    n{len(reads)} = {table}[{len(tables[table])}]")
+        tables[table].append(value)
+        return f"n{len(reads) - 1}"
+
+    types, names, *body = MARKED.sub(number, text).split("\n")
+    if reads:
+        types, names = f"{types[:-1]}, int64, float64)", f"{names[:-2]}, integers, floats):"
+    return Kernel("\n".join([types, names, *reads, *body]), tables["integers"], tables["floats"])
