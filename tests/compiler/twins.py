@@ -1,5 +1,7 @@
 """Run the same scenario eagerly and compiled, and compare everything that it reports."""
 
+import re
+
 import numpy as np
 
 import tinygrad_lite as tl
@@ -18,6 +20,11 @@ def assert_same(compiled, eager, tolerance=2e-5):
             np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=tolerance * scale)
         else:
             assert type(got) is type(wanted) and got == wanted
+
+
+def replays_of(reporter):
+    """How many calls of each function its report counts as replayed."""
+    return {name: int(count) for name, count in re.findall(r"(\S+): (\d+) of", reporter.report())}
 
 
 def run_twins(scenario, native=False, fullgraph=True, tolerance=2e-5):

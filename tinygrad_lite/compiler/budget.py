@@ -21,7 +21,7 @@ SHARE = 0.08  # of eager's time, for a function; the pieces inside it get as muc
 
 TICKETS = 24  # free recordings: for setting up, a learning rate that changes, evaluation mode and the like
 FEW_SHAPES = 3  # such as a full batch, the short last one, and a validation batch
-STEADY = 3  # calls with the same shapes
+RECURRING, STEADY = 3, 8  # calls with the same shapes: in all, and in a row
 MOST_COUNTED = 4096  # shapes
 
 
@@ -49,7 +49,7 @@ class Budget:
     def allows_recording(self) -> bool:
         """For the call that just missed."""
         tickets = TICKETS // 4 if self.shapes_vary else 1
-        recurs = not self.shapes_vary or self.counts[self.shapes] >= STEADY
+        recurs = not self.shapes_vary or self.counts[self.shapes] >= RECURRING
         if self.tickets >= tickets and (not self.shapes_vary or self.streak >= STEADY):
             self.tickets -= tickets
             self.paying = False

@@ -7,6 +7,7 @@ then holds for that value alone. Nothing can get at the value without passing th
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 import operator
@@ -27,6 +28,7 @@ from .script import Script
 from .strays import replace_everywhere
 
 NUMBERS = (int, float, np.float32, np.float64, np.int32, np.int64)
+ARRAY_METHODS = ("astype", "copy", "flatten", "ravel", "reshape", "squeeze", "transpose")
 
 
 class Live(LiveNumber):
@@ -47,6 +49,10 @@ class Live(LiveNumber):
     def __getattr__(self, name: str) -> Any:
         if name == "item" and isinstance(self._value, np.generic):
             return lambda: follow(np.generic.item, self)
+        if name in ARRAY_METHODS and isinstance(self._value, np.ndarray):
+            return lambda *args, **kw: follow(
+                operator.methodcaller(name, *tree_map(pinned, args), **tree_map(pinned, kw)), self
+            )
         known = name in ("shape", "ndim", "size", "dtype") or not hasattr(self._value, name)  # guarded already
         return getattr(self._value if known else pinned(self), name)
 
@@ -80,10 +86,13 @@ class Lives:
         self.pinned_arrays: list[tuple[Array, Array, str]] = []
 
     def new(self, value: Any, name: str, label: str) -> Live:
+        self.given.append((value, name, label))
+        return self.stand_in(value, name, label)
+
+    def stand_in(self, value: Any, name: str, label: str) -> Live:
         self.script.guard_type(name, value, label)
         if isinstance(value, np.ndarray):
             self.script.guard_layout(name, value, label)
-        self.given.append((value, name, label))
         self.made.append(live_class(type(value))(value, name, label, self))
         return self.made[-1]
 
@@ -98,12 +107,10 @@ class Lives:
         replace_everywhere([(live, live._value) for live in made])
 
     def computed(self, function: Callable[..., Any], args: Sequence[Any], result: Any, label: str) -> Any:
-        names = [arg._name if isinstance(arg, Live) else self.script.name(arg) for arg in args]
+        names = [arg._name if isinstance(arg, Live) else self.script.name(copy.deepcopy(arg)) for arg in args]
         name = self.script.read(f"{self.script.name(function)}({', '.join(names)})")
-        if type(result) in NUMBERS:
-            self.script.guard_type(name, result, label)
-            self.made.append(live_class(type(result))(result, name, label, self))
-            return self.made[-1]
+        if type(result) in (*NUMBERS, np.ndarray):
+            return self.stand_in(result, name, label)
         self.script.guard_value(name, result, f"a test on {label} came out differently")
         return result
 
@@ -134,11 +141,22 @@ def plain(value: Any) -> Any:
     return value._value if isinstance(value, Live) else value
 
 
+def _is_operand(value: Any) -> bool:
+    """A number, an array of numbers, or a key that picks a fixed part of one."""
+    if type(value) is tuple:
+        return all(type(part) is not np.ndarray and _is_operand(part) for part in value)
+    if type(value) is slice:
+        return _is_operand((value.start, value.stop, value.step))
+    return type(value) in (*NUMBERS, bool, type(None), type(...)) or (
+        type(value) is np.ndarray and not value.dtype.hasobject
+    )
+
+
 def follow(function: Callable[..., Any], *args: Any) -> Any:
-    """`function(*args)`, done again by the replay if it is arithmetic on numbers."""
+    """`function(*args)`, done again by the replay if it is arithmetic on numbers or arrays."""
     live = next((arg for arg in args if isinstance(arg, Live)), None)
     values = list(map(plain, args))
-    if live is None or not live._lives.open or any(type(value) not in (*NUMBERS, bool) for value in values):
+    if live is None or not live._lives.open or not all(map(_is_operand, values)):
         return function(*map(pinned, args))
     try:
         result = function(*values)
@@ -173,11 +191,11 @@ def live_class(kind: type) -> type[Live]:
     for name in OPERATORS:
         methods[name] = _arithmetic(getattr(operator, f"__{name}__"), swapped=False)
         methods[f"r{name}"] = _arithmetic(getattr(operator, f"__{name}__"), swapped=True)
-        methods[f"i{name}"] = _arithmetic(getattr(operator, f"__i{name}__"), swapped=False)  # it changes an array
+        methods[f"i{name}"] = _pinning(getattr(operator, f"__i{name}__"))  # it changes an array
     followed = [getattr(operator, name) for name in COMPARISONS_AND_SIGNS]
-    for function in (*followed, round, divmod, math.floor, math.ceil, math.trunc):
+    for function in (*followed, operator.getitem, round, divmod, math.floor, math.ceil, math.trunc):
         methods[function.__name__] = _arithmetic(function, swapped=False)
-    methods |= {function.__name__: _pinning(function) for function in (*PINNING, operator.getitem, operator.setitem)}
+    methods |= {function.__name__: _pinning(function) for function in (*PINNING, operator.setitem)}
     own = {f"__{name}__": method for name, method in methods.items() if _defines(kind, f"__{name}__")}
     return type("Live", (Live,), {"__slots__": (), "__module__": __name__, **own})
 

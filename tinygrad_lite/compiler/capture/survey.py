@@ -38,7 +38,7 @@ from ...recording.places import (
     wrapped_by,
 )
 from ..record import Cause
-from .watch import Mentions, Origin, origin
+from .watch import PACKAGE, Mentions, Origin, origin
 
 MOST_PLACES = 50_000
 LARGEST_ARRAY = 1 << 20  # bytes; a NumPy array in reach is compared with a copy on each call
@@ -123,6 +123,7 @@ class Survey:
         self.hazards = list(names.tools.values())[:1]
         if "urandom" in names.library:
             self.refuse("it draws a new seed", "seed")
+        self.blamed: set[int] = set()  # each label that leads to one of these is noted, since one may be the true one
         self.functions: set[types.CodeType] = set()
         self.seen: dict[int, Any] = {}
         # First come, first served, so that each thing is labelled by its shortest path.
@@ -160,7 +161,7 @@ class Survey:
         while self.waiting and len(self.places) <= MOST_PLACES:
             value, label = self.waiting.popleft()
             is_plain = isinstance(value, INERT) or (isinstance(value, VALUES) and not type(value).__dictoffset__)
-            if id(value) not in self.seen and not is_plain and type(value) is not object:
+            if (id(value) not in self.seen or id(value) in self.blamed) and not is_plain and type(value) is not object:
                 self.seen[id(value)] = value
                 self.visit(value, label)
         if self.waiting:
@@ -217,9 +218,12 @@ class Survey:
             self.read(Place(vars(value), name, f"{label}.{name}"))
 
     def visit_module(self, module: types.ModuleType) -> None:
-        trusted = origin(module.__name__) is not Origin.USER or module.__name__ in PURE_MODULES  # to stay as it is
+        ours = module.__name__.partition(".")[0] == PACKAGE
+        trusted = not ours and (origin(module.__name__) is not Origin.USER or module.__name__ in PURE_MODULES)
         names = self.names.attributes & vars(module).keys()
-        if self.by_any_name and not trusted and not is_installed(module.__name__):  # such as a module of settings
+        if (
+            self.by_any_name and not trusted and not ours and not is_installed(module.__name__)
+        ):  # such as a module of settings
             self.outlines.append(Outline.of(vars(module), module.__name__, count_only=True))
             names |= {name for name in public_names(module) if not isinstance(vars(module)[name], types.ModuleType)}
         for name in sorted(name for name in names if not name.startswith("__")):
@@ -228,7 +232,10 @@ class Survey:
 
     def visit_class(self, kind: type, label: str) -> None:
         for base in kind.__mro__:
-            if origin(base.__module__) is not Origin.USER or base.__module__ in PURE_MODULES:
+            if origin(base.__module__) is Origin.LIBRARY:  # a user may replace a layer's `forward`
+                for name in [name for name in ("forward", "step") if name in vars(base)]:
+                    self.read(Place(base, name, f"{base.__name__}.{name}", CLASS_ATTRIBUTE))
+            elif origin(base.__module__) is not Origin.USER or base.__module__ in PURE_MODULES:
                 if base.__name__ in IMPURE:
                     self.refuse(f"it uses {label}", label)
             elif not _written_in_python(base):
@@ -284,6 +291,7 @@ class Survey:
             kind
         ):
             what = "an iterator" if hasattr(kind, "__next__") else f"a {kind.__name__}"
+            self.blamed.add(id(value))
             random = "random" in f"{kind.__module__} {getattr(value, '__module__', '')}"
             self.refuse(f"it uses {label}, {'a random generator' if random else what}", label)
             return

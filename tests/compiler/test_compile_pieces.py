@@ -1,0 +1,234 @@
+"""What cannot be replayed whole is compiled in pieces, and no sequence of calls makes compiling a bad idea."""
+
+import copy
+import gc
+import inspect
+import sys
+import weakref
+
+import numpy as np
+import pytest
+from compiler.twins import assert_same, replays_of, run_twins
+
+import tinygrad_lite as tl
+import tinygrad_lite.nn.functional as F
+from tinygrad_lite import nn, optim
+from tinygrad_lite.compiler import Compiled, CompileWarning, budget, in_pieces
+from tinygrad_lite.compiler.capture import inputs
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*cannot be replayed whole")
+BOTH_WAYS = pytest.mark.parametrize("native", [False, True], ids=["interpreted", "native"])
+
+
+def mlp():
+    return nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Dropout(0.2), nn.Linear(8, 3))
+
+
+def batches(count):
+    return ((tl.randn(6, 4), tl.randint(3, (6,))) for _ in range(count))
+
+
+def train(model, count=40, make_optimizer=optim.Adam):
+    opt, criterion, losses = make_optimizer(model.parameters(), lr=0.05), nn.CrossEntropyLoss(), []
+    schedule = optim.lr_scheduler.ExponentialLR(opt, 0.95)
+    for x, y in batches(count):
+        opt.zero_grad()
+        loss = criterion(model(x), y)
+        loss.backward()
+        opt.step()
+        schedule.step()
+        losses.append(loss.item())
+        print(losses[-1])
+    return tl.tensor(losses), model.state_dict(), tl.rand(1)
+
+
+@BOTH_WAYS
+def test_a_whole_training_function_is_compiled_in_its_only_call(native):
+    (f,) = run_twins(lambda compile: compile(train)(mlp()), native, fullgraph=False, tolerance=2e-4)
+    found = replays_of(f)
+    assert min(found["Sequential.forward"], found["CrossEntropyLoss.forward"], found["Adam.step"]) > 30
+    lines, first = inspect.getsourcelines(train)
+    number = first + next(i for i, line in enumerate(lines) if ".item()" in line)
+    assert f"(.item()) ({__file__}:{number})" in f.report().splitlines()[0]
+    assert sys.gettrace() is None or "Watch" not in repr(sys.gettrace())
+    assert gc.isenabled()
+
+
+@BOTH_WAYS
+def test_the_loss_and_the_optimizer_follow_a_compiled_model(native):
+    def scenario(compile):
+        model, other = mlp(), mlp()
+        fast = compile(model)
+        opt, bystander = optim.Adam(model.parameters(), lr=0.05), optim.SGD(other.parameters(), lr=0.1)
+        for x, y in batches(30):
+            opt.zero_grad()
+            F.cross_entropy(fast(x).view(-1, 3), y).backward()
+            opt.step()
+            F.nll_loss(other(x), y).backward()
+            bystander.step()
+        return model.state_dict(), other.state_dict()
+
+    (f,) = run_twins(scenario, native, tolerance=2e-4)
+    found = replays_of(f)
+    assert found.keys() == {"Sequential", "cross_entropy", "Adam.step"} and min(found.values()) > 22
+
+
+class Own(optim.Optimizer):
+    def __init__(self, params, lr):
+        super().__init__(params, {"lr": lr})
+
+    @tl.no_grad()
+    def step(self):
+        for p in self.param_groups[0]["params"]:
+            p -= self.param_groups[0]["lr"] * p.grad.sign()
+
+
+def test_a_block_compiles_all_that_it_calls_and_nothing_after():
+    tl.manual_seed(0)
+    with in_pieces(native=False) as pieces:
+        got = train(mlp(), make_optimizer=Own)
+    report = pieces.report()
+    tl.manual_seed(0)
+    assert_same(got, train(mlp(), make_optimizer=Own), 2e-4)
+    assert replays_of(pieces)["Own.step"] > 30 and pieces.report() == report
+
+
+def test_the_children_of_a_module_that_reads_values_are_compiled():
+    class Gated(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.left, self.right, self.last = mlp(), mlp(), nn.ReLU()
+
+        def forward(self, x):
+            return self.last(self.left(x) if x.sum() > 0 else self.right(x))
+
+    (f,) = run_twins(lambda compile: compile(train)(Gated(), 60), fullgraph=False, tolerance=2e-4)
+    assert replays_of(f)["Gated.forward"] == 0 and replays_of(f)["Sequential.forward"] > 45
+    assert "Gated.forward: 0 of 59 calls replayed; it reads a tensor's value" in f.report()
+    assert "too small" in next(line for line in f.report().splitlines() if "ReLU" in line)
+
+
+def test_a_long_loop_with_no_reads_is_not_recorded_to_its_end(monkeypatch):
+    monkeypatch.setattr(inputs, "MOST_OPS", 300)
+
+    def fit(model, x, y):
+        opt = optim.SGD(model.parameters(), lr=0.1)
+        for _ in range(30):
+            opt.zero_grad()
+            F.cross_entropy(model(x), y).backward()
+            opt.step()
+        return model.state_dict()
+
+    (f,) = run_twins(lambda compile: compile(fit)(mlp(), *next(batches(1))), fullgraph=False, tolerance=2e-4)
+    assert "too long" in str(f.cause) and replays_of(f)["SGD.step"] > 15
+
+
+class NumpySine(tl.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.slope = np.cos(x.detach().numpy())
+        return tl.from_numpy(np.sin(x.detach().numpy()))
+
+    @staticmethod
+    def backward(ctx, grad):
+        return tl.from_numpy(grad.numpy() * ctx.slope)
+
+
+def test_a_function_that_works_in_numpy_runs_between_pieces():
+    def scenario(compile):
+        model = mlp()
+        step = compile(lambda x: NumpySine.apply(model(x)).sum().backward())
+        return [step(x) for x, _ in batches(20)], [p.grad for p in model.parameters()]
+
+    (f,) = run_twins(scenario, fullgraph=False)
+    assert replays_of(f)["Sequential.forward"] > 10
+
+
+def test_pieces_keep_no_model_alive():
+    with in_pieces(native=False) as pieces:
+        model = mlp()
+        train(model, 10)
+        gone = weakref.ref(model[0].weight)
+        del model
+        gc.collect()
+        assert gone() is None and replays_of(pieces)["Adam.step"]
+
+
+def test_modules_that_live_for_a_few_calls_are_soon_left_alone(monkeypatch):
+    recorded, record = [], Compiled._record
+    monkeypatch.setattr(Compiled, "_record", lambda self, *given: recorded.append(1) or record(self, *given))
+    model, x = mlp(), tl.ones(2, 4)
+    with in_pieces(native=False):
+        for _ in range(150):
+            twin = copy.deepcopy(model)
+            for _ in range(3):
+                twin(x)
+    assert len(recorded) < 40
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize("compiled", ["root", "scale", "pick", "root scale pick"])
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_what_is_left_out_stays_out_across_compiled_calls(native, compiled, create_graph):
+    stages = {"root": lambda x: x.sqrt(), "scale": lambda x: x + 1, "pick": lambda x: tl.where(x > 1, x, 0).sum()}
+    for name in compiled.split():
+        stages[name] = Compiled(stages[name], fullgraph=True, native=native)
+    for _ in range(6):
+        x = tl.tensor([0.0, 4.0], requires_grad=True)
+        loss = stages["pick"](stages["scale"](stages["root"](x)))
+        assert tl.autograd.grad(loss, x, create_graph=create_graph)[0].tolist() == [0, 0.25]
+    assert all(stages[name].replays for name in compiled.split())
+
+
+def spending(lengths, native=False):
+    """What a function with these sequence lengths spends on recording and compiling, in the budget's units."""
+    spent, charge = [], budget.Budget.charge
+    layer = nn.Linear(8, 8)
+    f = Compiled(tl.no_grad()(lambda x: (layer(x) @ x.T).softmax(-1).mean(0)), native=native)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(budget.Budget, "charge", lambda self, cost: spent.append(cost) or charge(self, cost))
+        for length in lengths:
+            x = tl.randn(length, 8)
+            assert_same(f(x), f.__wrapped__(x))
+    return f, sum(spent)
+
+
+@pytest.mark.parametrize("lengths", [range(1, 400), list(range(2, 42)) * 20, sorted(list(range(2, 82)) * 7)], ids=len)
+def test_changing_shapes_cost_no_more_than_a_few_compiles(lengths):
+    _, once = spending([9] * 5)
+    f, spent = spending(lengths)
+    assert spent <= 4 * once and len(f.reasons) <= 8
+    assert "shapes keep changing" in f.report()
+
+
+def test_a_shape_that_stays_after_changing_ones_is_compiled():
+    f, _ = spending([*range(1, 30), *[30] * 20])
+    assert f.replays >= 15
+
+
+def test_shapes_that_recur_are_all_compiled_once_earned(monkeypatch):
+    monkeypatch.setattr(budget, "SHARE", 100)
+    f, _ = spending(list(range(2, 32)) * 10)
+    assert len(f.reasons) <= 34 and f.replays > 150
+
+
+def test_many_shapes_share_their_kernels_and_their_memory():
+    layer = nn.Linear(8, 8)
+    f = Compiled(lambda x: (layer(x) @ x.T).softmax(-1).mean(0), fullgraph=True, native=True)
+    counts = []
+    with tl.no_grad():
+        for length in range(40, 100, 2):
+            for x in tl.randn(3, length, 8):
+                assert_same(f(x.clone()), f.__wrapped__(x))
+            counts.append(f._workshop.sources.count)
+    assert counts[5] == counts[-1] and f.replays >= 58
+    assert sum(size * len(blocks) for size, blocks in f._workshop.blocks.items()) < 8 * 98 * 98 * 4
+
+
+def test_a_function_that_fails_whole_warns_once_and_its_pieces_never():
+    model = mlp()
+    f = tl.compile(lambda x: model(x).sum().item())
+    with pytest.warns(CompileWarning, match="pieces") as caught:
+        for x, _ in batches(20):
+            f(x)
+    assert len(caught) == 1 and f.replays == 0
