@@ -193,6 +193,20 @@ def test_a_write_to_part_of_a_large_tensor_costs_the_part(native, name):
 
 
 @BOTH_WAYS
+def test_a_position_that_counts_up_is_an_input_of_a_write(native):
+    def scenario(compile):
+        rows, columns = tl.zeros(20, 3), tl.zeros(2, 20, 3)
+
+        def store(i, row):
+            rows[i], columns[:, -i, 1:] = row, row[:2]
+
+        store = compile(store)
+        return [store(i, tl.rand(3)) for i in range(20)], rows, columns
+
+    assert run_twins(scenario, native)[0].replays > 15
+
+
+@BOTH_WAYS
 def test_a_write_in_place_happens_once_if_a_later_op_fails(native):
     buffer = tl.zeros(2000, 64)
     f = Compiled(lambda i: (buffer[0].add_(1), buffer[i].sum())[1], fullgraph=True, native=native)

@@ -233,8 +233,8 @@ class Survey:
     def visit_class(self, kind: type, label: str) -> None:
         for base in kind.__mro__:
             if origin(base.__module__) is Origin.LIBRARY:  # a user may replace a layer's `forward`
-                for name in [name for name in ("forward", "step") if name in vars(base)]:
-                    self.read(Place(base, name, f"{base.__name__}.{name}", CLASS_ATTRIBUTE))
+                for name in [name for name in ("forward", "step") if hasattr(base, name)]:
+                    self.read(Place(base, name, f"{base.__name__}.{name}", ATTRIBUTE))
             elif origin(base.__module__) is not Origin.USER or base.__module__ in PURE_MODULES:
                 if base.__name__ in IMPURE:
                     self.refuse(f"it uses {label}", label)
