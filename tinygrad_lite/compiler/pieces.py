@@ -60,7 +60,7 @@ class Piece:
     wait: int  # calls, before it is first recorded
     tally: Tally
     owner: weakref.ref[Any] | None
-    compiled: Compiled | None = None
+    compiled: Compiled[..., Any] | None = None
 
 
 def _call_method(function: Callable[..., Any], owner: weakref.ref[Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -68,10 +68,17 @@ def _call_method(function: Callable[..., Any], owner: weakref.ref[Any], /, *args
     return function(owner(), *args, **kwargs)
 
 
+def _forget(table: weakref.ref[OrderedDict[Hashable, Piece]], key: Hashable, owner: object) -> None:
+    if (pieces := table()) is not None:
+        pieces.pop(key, None)
+
+
 class Pieces:
     """The compiled pieces of one function or script."""
 
-    def __init__(self, compile: Callable[[Callable[..., Any], str, Pieces], Compiled], whole: object = None) -> None:
+    def __init__(
+        self, compile: Callable[[Callable[..., Any], str, Pieces], Compiled[..., Any]], whole: object = None
+    ) -> None:
         """`whole` is the module or function that they are pieces of, and so is not tried again as one."""
         self.compile = compile
         self.whole = id(getattr(whole, "__self__", whole)), inspect.unwrap(getattr(whole, "__func__", lambda: None))
@@ -126,7 +133,7 @@ class Pieces:
         # Some programs make a new module for every step. The more there have been, the longer one must prove to last.
         self.instances[name] += 1
         wait = min(self.instances[name] ** 2 // 16, LONGEST_WAIT)
-        reference = None if owner is None else weakref.ref(owner, lambda _: (table() or {}).pop(key, None))
+        reference = None if owner is None else weakref.ref(owner, functools.partial(_forget, table, key))
         piece = self.pieces[key] = Piece(wait, self.tallies.setdefault(name, Tally()), reference)
         if len(self.pieces) > MOST_PIECES:
             self.pieces.popitem(last=False)

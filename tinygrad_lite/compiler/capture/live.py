@@ -93,7 +93,8 @@ class Lives:
         self.script.guard_type(name, value, label)
         if isinstance(value, np.ndarray):
             self.script.guard_layout(name, value, label)
-        self.made.append(live_class(type(value))(value, name, label, self))
+        kind: type = type(value)
+        self.made.append(live_class(kind)(value, name, label, self))
         return self.made[-1]
 
     def pin(self, value: Any, name: str, label: str) -> None:

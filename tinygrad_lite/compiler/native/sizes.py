@@ -62,7 +62,8 @@ class Sources:
 
 def _written_out(text: str, pattern: Pattern) -> Kernel:
     tables: dict[str, list[float]] = {"integers": [], "floats": []}
-    fixed, reads = iter(pattern), []
+    reads: list[str] = []
+    fixed = iter(pattern)
 
     def number(found: re.Match[str]) -> str:
         if next(fixed) is not None:
