@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import ClassVar, Literal
 
 from ..engine.dtypes import DType
 from ..engine.errors import DTypeError, ShapeError
 from ..engine.tensor import Tensor
+from ..ops import activations as ops
 from ..ops import elementwise, reduce
 from ..ops.arguments import Device
-from ..ops.functions import gelu_tanh, logaddexp, sigmoid, tanh
+from ..ops.functions import logaddexp, sigmoid, tanh
 from ..ops.inplace import in_place
 from ..ops.precision import in_float32
 from . import init as initial
@@ -47,7 +47,7 @@ def _below_zero(input: Tensor) -> Tensor:
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """x above 0, and `negative_slope * x` below."""
-    return stored(input.relu() + _below_zero(input) * negative_slope, input, inplace)
+    return stored(ops.run(ops.LEAKY_RELU, input, negative_slope=negative_slope), input, inplace)
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
@@ -60,7 +60,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """x above 0, and `alpha * (exp(x) - 1)` below."""
-    return stored(input.relu() + _below_zero(input).expm1() * alpha, input, inplace)
+    return stored(ops.run(ops.ELU, input, alpha=alpha), input, inplace)
 
 
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
@@ -82,8 +82,7 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
     """x, clamped. Unlike `clamp`, it has no gradient at the two corners."""
     if min_val > max_val:
         raise ValueError(f"hardtanh: min_val {min_val} is above max_val {max_val}")
-    inside = (input > min_val) & (input < max_val)
-    return stored(input.where(inside, input.detach().clamp(min_val, max_val)), input, inplace)
+    return stored(ops.run(ops.HARDTANH, input, min_val=min_val, max_val=max_val), input, inplace)
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
@@ -106,19 +105,16 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     return stored(_gated(input, hardsigmoid), input, inplace)
 
 
-@in_float32
 def gelu(input: Tensor, approximate: Approximation = "none") -> Tensor:
     """x times the chance that a standard normal number is below x. "tanh" approximates that chance."""
-    if approximate == "tanh":
-        return gelu_tanh(input)
-    if approximate != "none":
+    if approximate not in ("none", "tanh"):
         raise ValueError(f"gelu: approximate must be 'none' or 'tanh', not {approximate!r}")
-    return input * (0.5 + 0.5 * (input * math.sqrt(0.5)).erf())
+    return ops.run(ops.GELU if approximate == "none" else ops.GELU_TANH, input)
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * sigmoid(x)`."""
-    return stored(_gated(input, sigmoid), input, inplace)
+    return stored(ops.run(ops.SILU, input), input, inplace)
 
 
 @in_float32

@@ -121,22 +121,6 @@ POLYGAMMA: Op = basic(
 SIGMOID = function("sigmoid", lambda x: 1 / (1 + EXP(-x)), lambda g, out, x: g * out * (1 - out))
 
 
-SQUASH, CUBIC = math.sqrt(2 / math.pi), 0.044715
-
-
-def _centred_chance(x: Value) -> Value:
-    return TANH((x + CUBIC * (x * x * x)) * SQUASH)
-
-
-def _gelu_rule(g: Value, out: Value, x: Value) -> Value:
-    t = _centred_chance(x)
-    bend = (1 - t * t) * x  # 0 for a large x, before a power of x can overflow
-    return g * (0.5 + 0.5 * t + 0.5 * SQUASH * (bend + bend * x * x * (3 * CUBIC)))
-
-
-GELU_TANH = function("gelu_tanh", lambda x: x * (0.5 + 0.5 * _centred_chance(x)), _gelu_rule)
-
-
 def _gap(a: Value, b: Value) -> Value:
     """a - b, but 0 for two equal infinities."""
     return KEEP(a - b, (a != b) | ISFINITE(a))
@@ -188,7 +172,6 @@ asinh, acosh, atanh = public(unary(ASINH)), public(unary(ACOSH)), public(unary(A
 erf, erfinv, sigmoid = public(unary(ERF)), public(unary(ERFINV)), public(unary(SIGMOID))
 lgamma, digamma = public(unary(LGAMMA)), public(unary(DIGAMMA))
 atan2, hypot, logaddexp = public(binary(ATAN2)), public(binary(HYPOT)), public(binary(LOGADDEXP))
-gelu_tanh = unary(GELU_TANH)
 
 
 @public
