@@ -2,8 +2,10 @@
 
 import ast
 import io
+import random
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -118,6 +120,13 @@ def test_numbers_that_follow_the_batch_size(name):
     check(ACROSS_THE_BATCH[name], floats(3))
 
 
+CONFIG = SimpleNamespace(data=SimpleNamespace(batch_size=48))
+
+
+def _is_full(size):
+    return size == CONFIG.data.batch_size
+
+
 NOT_FREE = {
     "loop": lambda x: tl.stack([row * 2 for row in x]),
     "fixed": lambda x: x.reshape(2, 3),
@@ -127,6 +136,12 @@ NOT_FREE = {
     "chunks": lambda x: tl.cat([part - part.mean(0) for part in x.split(500)]),
     "large": lambda x: x * (2 if len(x) > 10_000 else 1),
     "one": lambda x: x * (2 if len(x) == 1 else 1),
+    "one hundred": lambda x: x * 2 if len(x) == 100 else x,
+    "a range": lambda x: x + (70 < len(x) < 80),
+    "multiples": lambda x: x + (len(x) % 1000 == 0),
+    "elements": lambda x: x + (x.numel() == 300),
+    "a setting": lambda x: x + _is_full(len(x)),
+    "above the largest": lambda x: x + (len(x) > 100_000),
     "table": lambda x: x + tl.tensor(list(range(len(x))))[:, None],
 }
 
@@ -171,7 +186,8 @@ def test_export_changes_nothing():
     class Model(nn.Sequential):
         def forward(self, x):
             self.calls += 1
-            self[0].bias.mul_(2)
+            self[1].num_batches_tracked += 1
+            self.last = x
             return super().forward(x.mul_(2))
 
     model, x = Model(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout()), tl.randn(8, 3)
@@ -183,6 +199,63 @@ def test_export_changes_nothing():
     assert (model.calls, [module.training for module in model.modules()]) == (0, [True, True, True, False])
     with tl.no_grad():
         assert_same(run, model.eval(), x[:1])
+
+
+class Stateful(nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.register_buffer("total", tl.zeros(3))
+        self.step, self.calls, self.last, self.rng = step, 0, None, np.random.default_rng(0)
+
+    def forward(self, x):
+        self.calls += 1
+        return self.step(self, x)
+
+
+def _differences(self, x):
+    before, self.last = x if self.last is None else self.last, x
+    return x - before
+
+
+def _cached(self, x):
+    self.last = tl.arange(3.0).exp() if self.last is None else self.last
+    return x * self.last
+
+
+CHANGING = {
+    "running sum": lambda self, x: x + self.total.add_(x.sum(0)),
+    "written after use": lambda self, x: (x + self.total, self.total[:2].copy_(x[0, :2]))[0],
+    "counter in a buffer": lambda self, x: x * (self.total.add_(1) > 100),
+    "counter that Python reads": lambda self, x: x if self.total.add_(1)[0].item() < 100 else -x,
+    "counter": lambda self, x: x if self.calls < 100 else -x,
+    "first call": lambda self, x: x + (self.calls == 1),
+    "last input": _differences,
+    "numpy": lambda self, x: x + np.random.randn(3).astype("f"),
+    "rare branch": lambda self, x: x if random.random() > 1e-9 else -x,
+    "own generator": lambda self, x: x if self.rng.random() > 1e-9 else -x,
+    "fresh generator": lambda self, x: x + np.random.default_rng().random(),
+}
+
+
+@pytest.mark.parametrize("name", CHANGING)
+def test_a_model_that_changes_between_calls_is_refused(name):
+    model = Stateful(CHANGING[name])
+    with pytest.raises(ExportError, match="same on every call"):
+        exported(model, tl.zeros(2, 3), dynamic_axes={})
+    assert (model.calls, model.last, model.total.tolist()) == (0, None, [0, 0, 0])
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        _cached,
+        lambda self, x: (self.total.add_(x.sum(0)), x + 1)[1],
+        lambda self, x: x + self.total.copy_(x.sum(0)),
+        lambda self, x: x + np.random.default_rng(0).random(),
+    ],
+)
+def test_state_that_no_later_call_depends_on_is_fine(step):
+    check(Stateful(step), floats(3))
 
 
 @pytest.mark.parametrize(
@@ -232,7 +305,9 @@ def test_special_values(function):
     np.testing.assert_allclose(exported(function, (x, y))(x, y)[0], function(x, y).numpy(), rtol=1e-5, atol=1e-30)
 
 
-NO_ONNX = "random op|op (bernoulli|.*gamma|solve|inv|det|det_sign|cholesky|svdvals|cumprod|nonzero|repeat_interleave) "
+NO_ONNX = (
+    "random op|op (bernoulli|.*gamma|erfinv|solve|inv|det|det_sign|cholesky|svdvals|cumprod|nonzero|repeat_interleave) "
+)
 
 
 @pytest.mark.parametrize("name", rows())

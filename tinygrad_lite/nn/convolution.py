@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import ClassVar, Literal, TypeAlias, get_args
+from typing import Any, ClassVar, Literal, TypeAlias, get_args
 
 from ..engine.dispatch import as_int, promote_and_apply
 from ..engine.dtypes import DType
@@ -19,7 +19,7 @@ from ..ops.precision import in_float32
 from ..ops.windows import Grid
 from . import init
 from .module import Module, settings
-from .parameter import blank
+from .parameter import Parameter, blank
 from .sizes import check_fit, check_layout, each, for_rank, padded, unusual
 
 PaddingMode: TypeAlias = Literal["zeros", "reflect", "replicate", "circular"]
@@ -220,7 +220,7 @@ class _Conv(Module):
         self.output_padding = (0,) * rank
         rows, columns = (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
         self.weight = blank(rows, columns // groups, *self.kernel_size, device=device, dtype=dtype)
-        self.bias = blank(out_channels, dtype=dtype) if bias else None
+        self.bias: Parameter | Any = blank(out_channels, dtype=dtype) if bias else None
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

@@ -19,9 +19,11 @@ from ..engine.dtypes import DType, int64
 from ..engine.graph import Array
 from ..engine.identity import ArrayMap
 from ..engine.op import Op, Options, Shape
+from ..engine.primitives import CONSTANT
 from ..engine.tensor import Tensor
-from .graph import Graph
-from .recording import Call, ExportError
+from .graph import Graph, equal
+from .mentions import mentioned_numbers
+from .recording import BoundModel, ExportError
 
 FITTED = (5, 6, 7)
 SMALL = (1, 2, 3, 4, 8, 16, 33)
@@ -39,10 +41,6 @@ def fit(values: Sequence[Any]) -> Array:
 
 def at(rule: Array, n: int) -> Array:
     return rule[0] + n * (rule[1] + n * rule[2])
-
-
-def equal(a: Array, b: Array) -> bool:
-    return a is b or (a.dtype == b.dtype and np.array_equal(a, b, equal_nan=True))
 
 
 def refusal(cause: str) -> ExportError:
@@ -77,7 +75,7 @@ class DryRun(Tracer):
         expected, shape, dtype, grows = next(self.expected, (None, (), int64, False))
         if op is not expected:
             raise ExportError(f"it runs {op.name} out of turn")
-        blank = (grows and "value" not in options) or any(self.blank.get(tensor._data) for tensor in inputs)
+        blank = (grows and op is not CONSTANT) or any(self.blank.get(tensor._data) for tensor in inputs)
         if blank and not op.is_view:
             op = dataclasses.replace(op, forward=lambda *args, **options: np.broadcast_to(dtype.type(0), shape))
         result = super().apply(op, inputs, options)
@@ -88,9 +86,9 @@ class DryRun(Tracer):
 class FreeBatch:
     """A graph, and the rules for those of its constants that depend on the batch size."""
 
-    def __init__(self, call: Call, examples: Sequence[Array], axes: Sequence[Shape]) -> None:
+    def __init__(self, model: BoundModel, examples: Sequence[Array], axes: Sequence[Shape]) -> None:
         """`axes` are the dimensions of each example that have the batch size."""
-        self.call, self.examples, self.axes = call, examples, axes
+        self.model, self.examples, self.axes = model, examples, axes
         self.graphs, seen = zip(*map(self.recorded, FITTED), strict=True)
         self.graph: Graph = self.graphs[0]
         steps = [[(op, len(shape), dtype) for op, shape, dtype in each] for each in seen]
@@ -119,58 +117,71 @@ class FreeBatch:
     def recorded(self, n: int) -> tuple[Graph, list[tuple[Op, Shape, DType]]]:
         try:
             with (shapes := Shapes()).active():
-                return self.call.graph(self.batch(n)), shapes.seen
+                return self.model.graph(self.batch(n)), shapes.seen
         except Exception as error:
             raise refusal(f"with a batch of {n} the model fails ({error})") from error
 
     def predicts(self, graph: Graph, n: int) -> bool:
         ours = self.graph
-        if (graph.nodes, graph.outputs, graph.constants.keys()) != (ours.nodes, ours.outputs, ours.constants.keys()):
-            return False
         with np.errstate(over="ignore"):
             grown = {name: at(rule, n).astype(ours.constants[name].dtype) for name, rule in self.rules.items()}
-        return all(equal(value, graph.constants[name]) for name, value in (ours.constants | grown).items())
+        return ours.matches(graph, ours.constants | grown)
+
+    def shapes_at(self, n: int) -> list[list[int]]:
+        pairs = zip(self.examples, self.axes, strict=True)
+        return [[n if i in axes else size for i, size in enumerate(array.shape)] for array, axes in pairs]
 
     def holds_at(self, n: int) -> bool:
-        arrays = [
-            np.broadcast_to(array.dtype.type(0), [n if i in axes else size for i, size in enumerate(array.shape)])
-            for array, axes in zip(self.examples, self.axes, strict=True)
-        ]
+        arrays = [np.broadcast_to(x.dtype.type(0), to) for x, to in zip(self.examples, self.shapes_at(n), strict=True)]
         expected = [(op, tuple(at(rule, n).tolist()), dtype, rule[1:].any()) for op, dtype, rule in self.steps]
         try:
             with DryRun(arrays, expected).active():
-                return self.predicts(self.call.graph(arrays), n)
+                return self.predicts(self.model.graph(arrays), n)
         except Exception:  # it went another way, and the shapes no longer fitted
             return False
 
     def check(self, example_size: int, evaluate: Callable[[list[Array]], list[Array]]) -> None:
         """Refuse unless the rules hold at other sizes. `evaluate` runs the finished graph."""
-        fits = (n for n in LARGE if all(math.prod(at(rule, n).tolist()) <= 2**30 for *_, rule in self.steps))
-        if not self.holds_at(large := next(fits, LARGE[-1])):
+        large = next((n for n in LARGE if self.largest_at(n) <= 2**30), LARGE[-1])
+        if not self.holds_at(large):
             raise refusal(f"the model treats a batch of {large:,} differently from a small one")
         # Code often takes a short cut when a size is 1, or equals another. Then the results must decide.
-        for n in sorted({*SMALL, example_size}):
-            if not self.holds_at(n) and not self.agrees_at(n, evaluate):
-                raise refusal(f"the model treats a batch of {n} differently from others")
+        for n in sorted({*SMALL, example_size, *self.suspects()}):
+            can_run = n <= max(*SMALL, example_size) or self.largest_at(n) <= 2**24
+            if not self.holds_at(n) and not (can_run and self.agrees_at(n, evaluate)):
+                raise refusal(f"the model treats a batch of {n:,} differently from others")
+
+    def largest_at(self, n: int) -> int:
+        """The most elements in one tensor."""
+        sizes = [math.prod(at(rule, n).tolist()) for *_, rule in self.steps]
+        return max([*sizes, *map(math.prod, self.shapes_at(n))])
+
+    def suspects(self) -> set[int]:
+        """Where a branch such as `n == 100`, `64 < n < 128` or `x.numel() == 300` could begin."""
+        numbers = mentioned_numbers(self.model.model, self.model.arguments)
+        per_sample = {1, *map(math.prod, self.shapes_at(1))} - {0}
+        sizes = {number // size + more for number in numbers for size in per_sample for more in (0, 1)}
+        return {n for n in sizes if 0 < n <= 2**24 and self.largest_at(n) <= 2**30}
 
     def agrees_at(self, n: int, evaluate: Callable[[list[Array]], list[Array]]) -> bool:
         rows, rng = self.batch(n), np.random.default_rng(0)
         noise = [np.asarray(rng.random(x.shape), x.dtype) if x.dtype.kind == "f" else x for x in rows]
         for arrays in rows, noise:  # the example may be all zeros, on which much agrees
             try:
-                wanted = [result.numpy() for result in self.call.run(arrays)]
+                with self.model.restoring():
+                    wanted = [result.numpy() for result in self.model.run(arrays)]
             except Exception:  # the model itself has no answer here
                 continue
             try:
                 found = evaluate(arrays)
             except Exception:
                 return False
-            if len(found) != len(wanted) or not all(map(_close, found, wanted)):
+            if len(found) != len(wanted) or not all(map(close, found, wanted)):
                 return False
         return True
 
 
-def _close(found: Array, wanted: Array) -> bool:
+def close(found: Array, wanted: Array) -> bool:
     """Equal to rounding. `.squeeze()` drops a batch dimension of 1, where the graph keeps it."""
     found, wanted = np.squeeze(found), np.squeeze(wanted)
     tolerance = np.finfo(wanted.dtype).eps ** 0.5 if wanted.dtype.kind == "f" else 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any
@@ -22,7 +23,8 @@ from ..ops.create import as_tensor
 from ..tree import leaves, tree_map
 from .batch import FITTED, FreeBatch, refusal
 from .graph import OPSET, Graph, Node
-from .recording import Call, ExportError
+from .recording import BoundModel, ExportError
+from .state import check_repeats
 
 Axes = Mapping[str, Sequence[int] | Mapping[int, str]]
 
@@ -50,20 +52,21 @@ def export(
     if not examples:
         raise TypeError("export needs at least one tensor among the example inputs")
     inputs = _names("input", input_names, len(examples))
-    call = Call(model.__wrapped__ if isinstance(model, Compiled) else model, arguments, inputs)
-    graph = call.graph(examples)
+    bound = BoundModel(model.__wrapped__ if isinstance(model, Compiled) else model, arguments, inputs)
+    graph = bound.graph(examples)
     outputs = _names("output", output_names, len(graph.outputs))
     if len({*inputs, *outputs}) < len(inputs) + len(outputs):
         raise ValueError(f"the names of the inputs and outputs must all differ: {inputs} and {outputs}")
     if sum(value.nbytes for value in graph.constants.values()) >= 2**31:
         raise ExportError("an ONNX file holds at most 2 GB of weights")
+    check_repeats(bound, examples)
     axes, label = _batch_axes(dynamic_axes, dict(zip(inputs, examples, strict=True)), outputs)
     places = [(i, axis) for i, each in enumerate(axes) for axis in each]
     sizes = {examples[i].shape[axis] for i, axis in places}
     if len(sizes) > 1 or 0 in sizes:
         raise refusal(f"the examples need one batch size above 0, and have {sorted(sizes)}")
     if sizes:
-        free = FreeBatch(call, examples, axes)
+        free = FreeBatch(bound, examples, axes)
         proto = _proto(_with_rules(free, *places[0]), free.graphs, outputs, label)
         free.check(sizes.pop(), lambda arrays: _evaluate(proto, dict(zip(inputs, arrays, strict=True))))
     else:
@@ -98,16 +101,23 @@ def _with_rules(free: FreeBatch, input: int, axis: int) -> Graph:
     """The graph, with nodes in front that work out its changing constants from an input's shape."""
     graph = copy.copy(free.graph)
     graph.nodes, graph.constants = list(graph.nodes), dict(graph.constants)
-    n = graph.add("Gather", graph.add("Shape", graph.inputs[input]), axis)
+    size = functools.cache(lambda: graph.add("Gather", graph.add("Shape", graph.inputs[input]), axis))
     known: dict[tuple[Shape, bytes], str] = {}
+    computed = set()
+    targets = {node.inputs[1] for node in graph.nodes if node.kind == "Reshape"}
     for name, rule in free.rules.items():
+        # A reshape can work out one size by itself. Then the runtime knows the others before it runs.
+        if name in targets and (changes := rule[1:].any(0)).sum() == 1 and graph.constants[name].all():
+            graph.constants[name] = np.where(changes, -1, graph.constants[name])
+            continue
+        computed.add(name)
         if (key := (rule.shape, rule.tobytes())) not in known:
             a, b, c = rule
-            slope = graph.add("Add", b, graph.add("Mul", n, c)) if c.any() else b
-            known[key] = graph.add("Add", a, graph.add("Mul", n, slope))
+            slope = graph.add("Add", b, graph.add("Mul", size(), c)) if c.any() else b
+            known[key] = graph.add("Add", a, graph.add("Mul", size(), slope))
         graph.nodes.append(Node("Identity", (graph.cast(known[key], int64, graph.constants[name].dtype),), (name,), {}))
     graph.nodes = graph.nodes[len(free.graph.nodes) :] + free.graph.nodes
-    graph.constants = {name: value for name, value in graph.constants.items() if name not in free.rules}
+    graph.constants = {name: value for name, value in graph.constants.items() if name not in computed}
     return graph
 
 

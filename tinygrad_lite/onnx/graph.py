@@ -17,6 +17,7 @@ from ..ops import elementwise as basic
 from ..ops import functions, index, reduce, scan, shape
 from ..ops.products import MATMUL
 from ..ops.windows import WINDOWS
+from .layers import LAYERS
 from .rewrites import QUOTIENT, SCATTER
 
 OPSET = 18
@@ -27,6 +28,10 @@ class Node(NamedTuple):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     attributes: dict[str, Any]
+
+
+def equal(a: Array, b: Array) -> bool:
+    return a is b or (a.dtype == b.dtype and np.array_equal(a, b, equal_nan=True))
 
 
 class Graph:
@@ -43,7 +48,17 @@ class Graph:
             return self.add("Expand", step.dtype.type(0), step.shape)
         if step.op in ARITHMETIC:
             return self.arithmetic(step, ARITHMETIC[step.op], *inputs)
-        return TRANSLATIONS[step.op](self, step, *inputs, **step.options)
+        translate = LAYERS[step.op].translate if step.op in LAYERS else TRANSLATIONS[step.op]
+        return translate(self, step, *inputs, **step.options)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Graph) and self.matches(other, self.constants)
+
+    def matches(self, other: Graph, constants: Mapping[str, Array]) -> bool:
+        """Whether `other` is this graph with these constants."""
+        if (self.nodes, self.outputs, constants.keys()) != (other.nodes, other.outputs, other.constants.keys()):
+            return False
+        return all(equal(value, other.constants[name]) for name, value in constants.items())
 
     def constant(self, value: Any) -> str:
         """Arrays keep their dtype. Python's numbers are sizes and axes."""
@@ -57,6 +72,9 @@ class Graph:
         outputs = tuple([f"/{kind}{len(self.nodes)}" + "'" * i for i in range(results)])
         self.nodes.append(Node(kind, names, outputs, attributes))
         return outputs[-1]
+
+    def reshape(self, x: str, shape: Shape) -> str:
+        return self.add("Reshape", x, shape, allowzero=1)
 
     def cast(self, x: str, old: DType, new: DType) -> str:
         return x if old == new else self.add("Cast", x, to=np_dtype_to_tensor_dtype(new))
@@ -85,7 +103,7 @@ def _constant(graph: Graph, step: Instruction, value: Array) -> str:
 
 
 def _reshape(graph: Graph, step: Instruction, x: str, **options: Any) -> str:
-    return graph.add("Reshape", x, step.shape, allowzero=1)
+    return graph.reshape(x, step.shape)
 
 
 def _slice(graph: Graph, step: Instruction, x: str, key: tuple[Any, ...]) -> str:
@@ -117,7 +135,7 @@ def _windows(graph: Graph, step: Instruction, x: str, size: Shape, stride: Shape
     outer, lengths = step.inputs[0].shape[: -len(size)], step.inputs[0].shape[-len(size) :]
     numbers = np.arange(np.prod(lengths), dtype=int32).reshape(lengths)
     places = WINDOWS(numbers, size=size, stride=stride, dilation=dilation)
-    return graph.add("Gather", graph.add("Reshape", x, (*outer, numbers.size), allowzero=1), places, axis=-1)
+    return graph.add("Gather", graph.reshape(x, (*outer, numbers.size)), places, axis=-1)
 
 
 def _reduction(kind: str) -> Callable[..., str]:

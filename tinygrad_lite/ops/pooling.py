@@ -206,7 +206,7 @@ MAX_POOL, MAX_UNPOOL, MAX_PICK = _max_pooling("", _on_a_grid)
 ADAPTIVE_MAX_POOL, ADAPTIVE_MAX_UNPOOL, ADAPTIVE_MAX_PICK = _max_pooling("adaptive_", _in_bins)
 
 
-def _averages_on_a_grid(
+def averages_on_a_grid(
     shape: Shape, kernel_size: Shape, count_include_pad: bool = True, divisor_override: int = 0, **options: Any
 ) -> tuple[Tiles, Any]:
     """The windows, and what the sum of each is divided by."""
@@ -263,5 +263,5 @@ def _average_pooling(prefix: str, find_windows: Callable[..., tuple[Tiles, Any]]
     return pooling, unpooling
 
 
-AVG_POOL, AVG_UNPOOL = _average_pooling("", _averages_on_a_grid)
+AVG_POOL, AVG_UNPOOL = _average_pooling("", averages_on_a_grid)
 ADAPTIVE_AVG_POOL, ADAPTIVE_AVG_UNPOOL = _average_pooling("adaptive_", _averages_in_bins)

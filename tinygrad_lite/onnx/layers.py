@@ -1,0 +1,173 @@
+"""Composed ops that ONNX has whole. A runtime has fast kernels for these, and fuses them with their neighbours.
+
+An op that is not listed here, or whose case ONNX does not cover, is broken up into the ops of its forward.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ..compiler.program import Instruction
+from ..engine.dtypes import float32
+from ..engine.op import Op, Options, Shape
+from ..engine.tensor import Tensor
+from ..ops import functions, pooling, reduce
+from ..ops.convolution import CONV, CONV_TRANSPOSE
+from ..ops.elementwise import DIV, MUL
+from ..ops.interpolation import CUBIC, INTERPOLATE
+from ..ops.products import LINEAR, MATMUL
+from ..ops.windows import Grid
+
+if TYPE_CHECKING:
+    from .graph import Graph
+
+
+class Layer(NamedTuple):
+    # Takes the graph, the instruction, the names of its inputs and its options, and returns the result's name.
+    translate: Callable[..., str]
+    # Takes the op's own arguments, and says whether ONNX has this case.
+    covers: Callable[..., bool] = lambda *inputs, **options: True
+
+
+def stays_whole(op: Op, inputs: Sequence[Tensor], options: Options) -> bool:
+    """Runtimes have most of these kernels only for float32, and not for empty tensors."""
+    if op not in LAYERS or inputs[0].dtype != float32 or any(0 in x.shape for x in inputs):
+        return False
+    return LAYERS[op].covers(*inputs, **options)
+
+
+def _linear(graph: Graph, step: Instruction, x: str, weight: str, *bias: str) -> str:
+    if step.ndim == 2:
+        return graph.add("Gemm", x, weight, *bias, transB=1)
+    product = graph.add("MatMul", x, graph.add("Transpose", weight, perm=[1, 0]))
+    return graph.add("Add", product, *bias) if bias else product
+
+
+def _on_images(graph: Graph, step: Instruction, rank: int, kind: str, x: str, *more: Any, **attributes: Any) -> str:
+    """A node that needs exactly one batch dimension."""
+    if step.ndim == rank + 2:
+        return graph.add(kind, x, *more, **attributes)
+    images = graph.reshape(x, (math.prod(step.shape[: -rank - 1]), *step.inputs[0].shape[-rank - 1 :]))
+    return graph.reshape(graph.add(kind, images, *more, **attributes), step.shape)
+
+
+def _window(grid: Grid) -> Options:
+    attributes = {"kernel_shape": grid.size, "strides": grid.stride, "pads": grid.before + grid.after}
+    return attributes | ({"dilations": grid.dilation} if max(grid.dilation) > 1 else {})
+
+
+def _convolution(kind: str) -> Layer:
+    def translate(
+        graph: Graph, step: Instruction, *inputs: str, groups: int = 1, output_padding: Shape = (), **layout: Shape
+    ) -> str:
+        grid = Grid.of(step.inputs[1].shape[2:], **layout)
+        extra = {"output_padding": output_padding} if output_padding else {}
+        return _on_images(graph, step, grid.rank, kind, *inputs, group=groups, **_window(grid), **extra)
+
+    return Layer(translate)
+
+
+def _max_pool(graph: Graph, step: Instruction, x: str, **options: Any) -> str:
+    grid = pooling.pooling_grid(step.inputs[0].shape[-len(options["kernel_size"]) :], **options)
+    return _on_images(graph, step, grid.rank, "MaxPool", x, **_window(grid))
+
+
+def _has_max_pool(x: Tensor, kernel_size: Shape, **options: Any) -> bool:
+    """`ceil_mode` is written as padding, which runtimes want to be less than the kernel."""
+    grid = pooling.pooling_grid(x.shape[-len(kernel_size) :], kernel_size, **options)
+    return all(map(operator.lt, grid.after, kernel_size))
+
+
+def _avg_pool(graph: Graph, step: Instruction, x: str, kernel_size: Shape, **options: Any) -> str:
+    rank = len(kernel_size)
+    windows, divisor = pooling.averages_on_a_grid(step.inputs[0].shape, kernel_size, **options)
+    if isinstance(windows, pooling.Sliding):
+        # ONNX can count all the padding or none. Any other divisor is a factor after that.
+        counts_padding = np.ndim(divisor) == 0 or options.get("count_include_pad", True)
+        how = _window(windows.grid) | {"count_include_pad": int(counts_padding)}
+        means = _on_images(graph, step, rank, "AveragePool", x, **how)
+    else:
+        counts_padding, means = True, _on_images(graph, step, rank, "GlobalAveragePool", x)
+    factor = np.asarray(math.prod(kernel_size) / divisor, float32)
+    return graph.add("Mul", means, factor) if counts_padding and (factor != 1).any() else means
+
+
+def _resize(
+    graph: Graph, step: Instruction, x: str, size: Shape, mode: str = "nearest", align_corners: bool = False
+) -> str:
+    nearest, lengths = mode.startswith("nearest"), step.inputs[0].shape[2:]
+    how = {
+        "mode": "nearest" if nearest else "cubic" if mode == "bicubic" else "linear",
+        "nearest_mode": "floor",
+        "coordinate_transformation_mode": "asymmetric"
+        if nearest
+        else "align_corners"
+        if align_corners
+        else "half_pixel",
+    }
+    if any(map(operator.mod, size, lengths)):
+        return graph.add("Resize", x, "", "", step.shape, **how)
+    return graph.add("Resize", x, "", np.array([1, 1, *map(operator.truediv, size, lengths)], float32), **how)
+
+
+def _has_resize(x: Tensor, size: Shape, mode: str = "nearest", align_corners: bool = False, **other: Any) -> bool:
+    """Unless it only repeats elements, the nearest one depends on how the runtime rounds."""
+    repeats = not any(map(operator.mod, size, x.shape[2:]))
+    return not other and x.ndim == len(size) + 2 and (repeats or not mode.startswith("nearest"))
+
+
+def _is_a_product(value: Instruction) -> bool:
+    """Perhaps a scaled one. Either way, nobody has masked it with -inf."""
+    if value.op in (MUL, DIV) and not value.inputs[1].shape:
+        value = value.inputs[0]
+    return value.op in (MATMUL, LINEAR, CONV)
+
+
+def _softmax(kind: str, masked: float) -> Layer:
+    """A row that is all -inf gives `masked` here, and NaN in ONNX."""
+
+    def translate(graph: Graph, step: Instruction, x: str, dims: Shape) -> str:
+        result = graph.add(kind, x, axis=dims[0])
+        return result if _is_a_product(step.inputs[0]) else unless_masked(graph, x, dims, result, masked)
+
+    return Layer(translate, lambda x, dims: len(dims) == 1)
+
+
+def unless_masked(graph: Graph, scores: str, dims: Shape, result: str, masked: float) -> str:
+    """`result`, but `masked` for the rows whose scores are all -inf. The maximum may skip a NaN; the sum does not."""
+    tests = [
+        graph.add("Equal", graph.add(kind, scores, dims), np.float32(-np.inf)) for kind in ("ReduceMax", "ReduceSum")
+    ]
+    return graph.add("Where", graph.add("And", *tests), np.float32(masked), result)
+
+
+def _mean(graph: Graph, step: Instruction, x: str, dims: Shape, keepdim: bool) -> str:
+    return graph.add("ReduceMean", x, dims, keepdims=int(keepdim)) if dims else x
+
+
+def _gelu_tanh(graph: Graph, step: Instruction, x: str) -> str:
+    """Node for node as runtimes recognise it."""
+    cubic = graph.add("Add", x, graph.add("Mul", graph.add("Pow", x, np.float32(3)), np.float32(functions.CUBIC)))
+    chance = graph.add("Add", graph.add("Tanh", graph.add("Mul", cubic, np.float32(functions.SQUASH))), np.float32(1))
+    return graph.add("Mul", graph.add("Mul", x, np.float32(0.5)), chance)
+
+
+LAYERS: dict[Op, Layer] = {
+    LINEAR: Layer(_linear),
+    CONV: _convolution("Conv"),
+    CONV_TRANSPOSE: _convolution("ConvTranspose"),
+    pooling.MAX_POOL: Layer(_max_pool, _has_max_pool),
+    pooling.AVG_POOL: Layer(_avg_pool),
+    INTERPOLATE: Layer(_resize, _has_resize),
+    CUBIC: Layer(_resize, _has_resize),
+    reduce.SOFTMAX: _softmax("Softmax", 0),
+    reduce.LOG_SOFTMAX: _softmax("LogSoftmax", -math.inf),
+    reduce.MEAN: Layer(_mean),
+    functions.SIGMOID: Layer(lambda graph, step, x: graph.add("Sigmoid", x)),
+    functions.GELU_TANH: Layer(_gelu_tanh),
+}
