@@ -14,6 +14,8 @@ from table import rows, sample
 import tinygrad_lite as tl
 import tinygrad_lite.nn.functional as F
 from tinygrad_lite import nn
+from tinygrad_lite.engine.op import Op
+from tinygrad_lite.ops import linalg
 from tinygrad_lite.tree import leaves
 
 onnx = pytest.importorskip("onnx", reason="needs the onnx extra")
@@ -305,9 +307,8 @@ def test_special_values(function):
     np.testing.assert_allclose(exported(function, (x, y))(x, y)[0], function(x, y).numpy(), rtol=1e-5, atol=1e-30)
 
 
-NO_ONNX = (
-    "random op|op (bernoulli|.*gamma|erfinv|solve|inv|det|det_sign|cholesky|svdvals|cumprod|nonzero|repeat_interleave) "
-)
+SOLVERS = "|".join(op.name for op in vars(linalg).values() if isinstance(op, Op) and not op.composed)
+NO_ONNX = f"random op|op ({SOLVERS}|bernoulli|.*gamma|erfinv|cumprod|nonzero|repeat_interleave) "
 
 
 @pytest.mark.parametrize("name", rows())
