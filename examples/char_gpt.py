@@ -95,7 +95,7 @@ def step(starts):
     return loss.detach()
 
 
-for _ in (progress := trange(args.steps)):
+for _ in (progress := trange(args.steps, disable=None)):
     progress.set_postfix_str(f"loss {step(tl.randint(len(train) - CONTEXT, (BATCH,))):.3f}", refresh=False)
     schedule.step()
 

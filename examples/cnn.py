@@ -52,7 +52,7 @@ def step(images, labels):
 
 
 for epoch in range(1, args.epochs + 1):
-    for images, labels in (progress := tqdm(loader, f"epoch {epoch}")):
+    for images, labels in (progress := tqdm(loader, f"epoch {epoch}", disable=None)):
         progress.set_postfix_str(f"loss {step(images, labels):.3f}", refresh=False)
         schedule.step()
 

@@ -54,7 +54,7 @@ x = tl.tensor([[0.4], [0.9], [1.3]])
 target = Snake.apply(x, tl.tensor([1.5]))
 picture = viz.draw(lambda: F.mse_loss(layer(x), target), model=layer)  # before training, while there is a gradient
 
-for _ in trange(args.steps):
+for _ in trange(args.steps, disable=None):
     optimizer.zero_grad()
     F.mse_loss(layer(x), target).backward()
     optimizer.step()

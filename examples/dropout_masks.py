@@ -3,6 +3,7 @@
 import argparse
 import statistics
 from dataclasses import replace
+from typing import Any
 
 import matplotlib.pyplot as plt
 
@@ -15,7 +16,7 @@ parser.add_argument("--out", default="dropout_masks.png")
 args = parser.parse_args()
 
 # A Gaussian mask has mean 1, so it has no second scaling.
-KINDS = {
+KINDS: dict[str, dict[str, Any]] = {
     "no dropout": {"p": 0.0, "input_p": 0.0},
     "bernoulli, scale=train": {"mask": "bernoulli", "scale": "train"},
     "bernoulli, scale=eval": {"mask": "bernoulli", "scale": "eval"},

@@ -87,7 +87,7 @@ def load(name):
 @tl.no_grad()
 def generate(model, tokens, count, top_k):
     """Yield `count` more tokens, each drawn from the `top_k` likeliest."""
-    cache = [{} for _ in model.h]
+    cache: list[dict[str, tl.Tensor]] = [{} for _ in model.h]
     for _ in range(count):
         logits, candidates = model(tl.tensor(tokens), cache)[-1].topk(top_k)
         tokens = candidates[tl.multinomial(logits.softmax(0), 1)].tolist()  # the cache remembers the others

@@ -10,7 +10,7 @@ import matplotlib.pyplot as plt
 from tqdm import trange
 
 import tinygrad_lite as tl
-from tinygrad_lite import datasets, experiments
+from tinygrad_lite import datasets, experiments, nn
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--steps", type=int, default=2000)
@@ -23,10 +23,10 @@ setup = replace(experiments.PRESETS["quick"], steps=args.steps, epochs=None, mea
 run = experiments.train(setup, data, compiled=True)
 images, labels = data.test
 
-run.model.train()  # dropout stays on
+run.model.eval()
 total, errors = 0, []
-with tl.no_grad():
-    for _ in trange(args.samples, desc="sampling masks"):
+with tl.no_grad(), nn.utils.mc_dropout(run.model):
+    for _ in trange(args.samples, desc="sampling masks", disable=None):
         total = total + run.model(images).softmax(1)
         errors.append(100 * (total.argmax(1) != labels).float().mean().item())
 confidence, guesses = (total / args.samples).max(1)
@@ -39,7 +39,9 @@ print(
 wrong, tenth = (guesses != labels)[doubtful].float(), len(labels) // 10
 print(f"error on the least sure tenth: {wrong[:tenth].mean():.1%}; on the rest: {wrong[tenth:].mean():.1%}")
 
-left, right = (figure := plt.figure(figsize=(11, 4), layout="constrained")).subfigures(1, 2)
+figure = plt.figure(figsize=(11, 4), layout="constrained")
+halves = figure.add_gridspec(1, 2)
+left, right = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
 axes = left.subplots()
 axes.plot(range(1, args.samples + 1), errors, label="average over masks")
 axes.axhline(one_pass, color="black", linestyle="--", label="one pass with .eval()")

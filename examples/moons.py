@@ -28,7 +28,7 @@ points, labels = moons(300)
 model = nn.Sequential(nn.Linear(2, 16), nn.Tanh(), nn.Linear(16, 16), nn.Tanh(), nn.Linear(16, 2))
 optimizer = optim.AdamW(model.parameters(), lr=0.01, weight_decay=0.1)
 
-for _ in trange(args.steps):
+for _ in trange(args.steps, disable=None):
     optimizer.zero_grad()
     F.cross_entropy(model(points), labels).backward()
     optimizer.step()

@@ -51,7 +51,7 @@ def step():
     return loss.detach()
 
 
-for _ in (progress := trange(args.steps)):
+for _ in (progress := trange(args.steps, disable=None)):
     progress.set_postfix_str(f"loss {step():.1e}", refresh=False)
     schedule.step()
 

@@ -27,7 +27,7 @@ def job(tmp_path, folder, capsys):
 @pytest.fixture
 def no_pictures(monkeypatch):
     monkeypatch.setattr("tinygrad_lite.experiments.report.save_curves", lambda runs, path: None)
-    monkeypatch.setattr("tinygrad_lite.experiments.report.save_graph", lambda model, digits, path: path)
+    monkeypatch.setattr("tinygrad_lite.experiments.report.save_graph", lambda model, batch, path, are_images: path)
 
 
 def test_with_no_options_dropout_clearly_helps(tmp_path):
@@ -40,7 +40,9 @@ def test_with_no_options_dropout_clearly_helps(tmp_path):
     assert 0.86 < results["without"]["test_accuracy"] < results["with"]["test_accuracy"] - 0.015
     assert results["with"]["test_loss"] < results["without"]["test_loss"]
     assert f"{results['with']['test_accuracy']:.2%}" in finished.stdout
-    assert "Warning" not in finished.stderr
+    assert [line.split(":")[0] for line in finished.stderr.splitlines()] == ["without dropout", "with dropout"]
+    assert "noise" not in finished.stdout
+    assert (results["with"]["settings"]["p"], results["with"]["curves"]["steps"][-1]) == (0.5, 2000)
     assert (out / "curves.png").read_bytes().startswith(b"\x89PNG")
     assert "images * mask" in "".join(ElementTree.parse(out / "graph.svg").getroot().itertext())
 
@@ -49,6 +51,24 @@ def test_the_runs_differ_by_dropout_alone(job, no_pictures):
     results, _ = job("--preset", "small", "--p", "0", "--eager")
     assert results["with"] == results["without"] == results["mistake"]
     assert job("--preset", "small", "--eager")[0]["without"] == results["without"]
+
+
+def test_the_rate_0_drops_no_inputs_unless_asked(job, no_pictures):
+    results, said = job("--p", "0", "--eager")
+    assert results["with"] == results["without"]
+    assert "within the noise" in said
+    assert job("--p", "0", "--p-input", "0.2", "--eager")[0]["with"]["test_loss"] != results["with"]["test_loss"]
+
+
+def test_a_study_of_digits(job, tmp_path):
+    results, said = job("--p", "0.5,0,0.1", "--seeds", "2", "--hidden", "16", "--eager")
+    assert "Network 784-16-10, 240 training, 60 validation and 100 test images" in said
+    best = max(results["study"]["rates"], key=lambda each: (each["validation_accuracy"], -each["validation_loss"]))
+    assert [each["p"] for each in results["study"]["rates"]] == [0.1, 0.5]
+    assert results["with"]["settings"]["p"] == results["study"]["rate"] == best["p"]
+    assert results["with"]["test_accuracy"] == pytest.approx(sum(best["test_accuracies"]) / 2)
+    assert results["study"]["verdict"] in said
+    assert (tmp_path / "rates.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_masks_do_not_move_the_batches(monkeypatch):
@@ -62,6 +82,7 @@ def test_masks_do_not_move_the_batches(monkeypatch):
 
 def test_each_option_changes_the_result_and_a_seed_repeats_it(job, no_pictures):
     options = [[], ["--seed", "1"], ["--p", "0.2"], ["--mask", "exact"], ["--mask", "gaussian"], ["--scale", "eval"]]
+    options += [["--p-input", "0.1"], ["--hidden", "9,9"], ["--lr", "0.01"]]
     losses = [job("--eager", *each)[0]["with"]["test_loss"] for each in [*options, ["--train-size", "150"], []]]
     assert losses[0] == losses[-1]
     assert len(set(losses)) == len(losses) - 1
@@ -109,6 +130,12 @@ def test_a_run_that_diverges_says_so_in_valid_json(job, monkeypatch):
         ("--p 1", "below 1"),
         ("--p nan", "below 1"),
         ("--p 0,5", "--p"),
+        ("--lr 0", "above 0"),
+        ("--hidden 99999,99999", "weights"),
+        ("--seeds 2 --train-size 3", "at least 5"),
+        ("--data table.csv", "--target"),
+        ("--target label", "--data"),
+        ("--data table.csv --target label", "table.csv"),
         ("--steps 0", "positive"),
         ("--mask none", "--mask"),
         ("--mask gaussian --scale eval", "nothing to rescale"),

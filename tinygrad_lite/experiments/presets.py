@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 
 @dataclass(frozen=True)
 class Setup:
-    """A ReLU network for 28 by 28 images, and how to train it with SGD."""
+    """A ReLU network, and how to train it with SGD."""
 
     hidden: tuple[int, ...]
     steps: int
@@ -19,9 +18,9 @@ class Setup:
     replacement: bool = False  # draw batches with replacement, not epoch by epoch
 
     p: float = 0.5  # the share of hidden units dropped
-    input_p: float = 0.2  # the share of pixels dropped
-    mask: Any = "bernoulli"
-    scale: Any = "train"
+    input_p: float = 0.2  # the share of inputs dropped
+    mask: str = "bernoulli"
+    scale: str = "train"
 
     lr: float = 0.05
     momentum: float = 0.9
@@ -34,6 +33,9 @@ class Setup:
     with_mistake: bool = False  # add a run with a mask that is inverted and not rescaled
     measurements: int = 20  # points on each curve
 
+    inputs: int = 784
+    classes: int = 10
+
     def length(self, variant: str, train_size: int) -> int:
         """The number of steps of one run."""
         steps = self.steps
@@ -42,6 +44,7 @@ class Setup:
         return min(steps, self.steps_without or steps) if variant == "without" else steps
 
 
+FOR_TABLES = Setup(hidden=(128, 128), steps=3_000, batch_size=64, epochs=200, input_p=0.0, lr=0.02, measurements=10)
 PRESETS = {
     # 200 epochs of the 1,000 digits in the package, or 30 of all 60,000.
     "quick": Setup(hidden=(256, 256), steps=18_000, epochs=200),

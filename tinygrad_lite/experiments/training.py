@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections import OrderedDict
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
 from tqdm import tqdm
 
 import tinygrad_lite as tl
 
 from .. import nn, optim
-from ..datasets import Digits, Splits
+from ..datasets import Splits
 from ..nn import functional as F
 from ..utils.data import DataLoader, RandomSampler, TensorDataset
 from .presets import Setup
 
 LABELS = {"without": "without dropout", "with": "with dropout", "mistake": "common mistake"}
-CURVE_DIGITS = 10_000  # before the end, the training curve is measured on at most so many
+CURVE_SAMPLES = 10_000  # before the end, the training curve is measured on at most so many
 EVALUATION_BATCH = 1_000
 
 
 class Score(NamedTuple):
-    """The share of digits read correctly, and the mean cross-entropy."""
+    """The share of samples classed correctly, and the mean cross-entropy."""
 
     accuracy: float
     loss: float
@@ -38,6 +41,13 @@ class Run:
     steps: list[int] = field(default_factory=list)
     train: list[Score] = field(default_factory=list)
     test: list[Score] = field(default_factory=list)
+    validation: list[Score] = field(default_factory=list)  # only in a study
+    mistakes: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, bool))  # for each test sample, at the end
+
+    @property
+    def diverged(self) -> bool:
+        """Whether the training loss ended as NaN or inf."""
+        return not math.isfinite(self.train[-1].loss)
 
 
 class MistakenDropout(nn.Module):
@@ -54,7 +64,7 @@ class MistakenDropout(nn.Module):
 def network(setup: Setup, variant: str = "with") -> nn.Module:
     """The layers. Dropout has no weights, so one seed gives every variant the same start."""
     layers: OrderedDict[str, nn.Module] = OrderedDict()
-    widths, p = (784, *setup.hidden, 10), setup.input_p
+    widths, p = (setup.inputs, *setup.hidden, setup.classes), setup.input_p
     for number in range(1, len(widths)):
         if number > 1:
             layers[f"relu{number - 1}"], p = nn.ReLU(), setup.p
@@ -68,26 +78,35 @@ def network(setup: Setup, variant: str = "with") -> nn.Module:
     return nn.Sequential(layers)
 
 
-def evaluate(model: nn.Module, digits: Digits) -> Score:
-    """Score a model in evaluation mode, and put its mode back."""
-    was_training, correct, loss = model.training, 0, 0.0
+def _examine(model: nn.Module, samples: Sequence[tl.Tensor]) -> tuple[Score, NDArray[np.bool_]]:
+    """The score, and which samples the model gets wrong."""
+    modes, mistakes, loss = [(module, module.training) for module in model.modules()], [], 0.0
     model.eval()
-    with tl.no_grad():
-        for images, labels in zip(*[tensor.split(EVALUATION_BATCH) for tensor in digits], strict=True):
-            logits = model(images)
-            correct += (logits.argmax(1) == labels).sum().item()
-            loss += F.cross_entropy(logits, labels, reduction="sum").item()
-    model.train(was_training)
-    return Score(correct / len(digits.labels), loss / len(digits.labels))
+    try:
+        with tl.no_grad():
+            for inputs, labels in zip(*[tensor.split(EVALUATION_BATCH) for tensor in samples], strict=True):
+                logits = model(inputs)
+                loss += F.cross_entropy(logits, labels, reduction="sum").item()
+                mistakes.append(logits.argmax(1) != labels)
+    finally:
+        for module, mode in modes:
+            module.training = mode
+    wrong = tl.cat(mistakes).numpy()
+    return Score(float((~wrong).mean()), loss / len(wrong)), wrong
+
+
+def evaluate(model: nn.Module, digits: Sequence[tl.Tensor]) -> Score:
+    """Score a model on digits, or any pair of inputs and labels, in evaluation mode. Its mode is put back."""
+    return _examine(model, digits)[0]
 
 
 def _training_step(setup: Setup, model: nn.Module, optimizer: optim.Optimizer) -> Callable[..., Any]:
     hidden_weights = [layer.weight for layer in model.children() if isinstance(layer, nn.Linear)][:-1]
     smoothing, max_norm = setup.label_smoothing, setup.max_norm
 
-    def step(images: tl.Tensor, labels: tl.Tensor) -> None:
+    def step(inputs: tl.Tensor, labels: tl.Tensor) -> None:
         optimizer.zero_grad()
-        F.cross_entropy(model(images), labels, label_smoothing=smoothing).backward()
+        F.cross_entropy(model(inputs), labels, label_smoothing=smoothing).backward()
         optimizer.step()
         if max_norm is not None:
             for weight in hidden_weights:
@@ -96,32 +115,83 @@ def _training_step(setup: Setup, model: nn.Module, optimizer: optim.Optimizer) -
     return step
 
 
-def train(setup: Setup, data: Splits, variant: str = "with", seed: int = 0, compiled: bool = False) -> Run:
-    """Train one variant: "without", "with" or "mistake". The seed alone fixes the first weights and the batches."""
+def fit(
+    make_model: Callable[[], nn.Module],
+    make_optimizer: Callable[[Iterable[tl.Tensor]], optim.Optimizer],
+    setup: Setup,
+    train: Sequence[tl.Tensor],
+    test: Sequence[tl.Tensor],
+    validation: Sequence[tl.Tensor] | None,
+    *,
+    seed: int,
+    compiled: bool,
+    label: str,
+) -> Run:
+    """Train any classifier for `setup.steps` steps. The seed alone fixes the first weights and the batches."""
     tl.manual_seed(seed)
     # The batches get a generator of their own, which the masks do not move.
-    shuffler = tl.Generator().manual_seed(tl.randint(2**62, ()).item())
-    run = Run(network(setup, variant))
-    digits = data.train.rows(0, setup.train_size)
-    dataset, sample = TensorDataset(*digits), digits.rows(0, CURVE_DIGITS)
-    steps = setup.length(variant, len(dataset))
+    shuffler = tl.Generator().manual_seed(int(tl.randint(2**62, ())))
+    run, steps = Run(make_model()), setup.steps
+    if not run.model.training:  # as pretrained models often come
+        run.model.train()
+    dataset, stride = TensorDataset(*train), math.ceil(len(train[1]) / CURVE_SAMPLES)
+    sample = [tensor[::stride].clone() for tensor in train]
     order = RandomSampler(dataset, setup.replacement, steps * setup.batch_size, shuffler)
 
-    optimizer = optim.SGD(run.model.parameters(), lr=setup.lr, momentum=setup.momentum)
+    optimizer = make_optimizer(run.model.parameters())
     schedule = optim.lr_scheduler.CosineAnnealingLR(optimizer, steps) if setup.cosine else None
     step = _training_step(setup, run.model, optimizer)
     step = tl.compile(step) if compiled else step
 
     every = math.ceil(steps / setup.measurements)
     batches = DataLoader[Any](dataset, setup.batch_size, sampler=order)
-    with tqdm(batches, f"{LABELS[variant]:15}", unit="step", mininterval=0.5) as progress:
-        for done, (images, labels) in enumerate(progress, 1):
-            step(images, labels)
+    with tqdm(batches, f"{label:15}", unit="step", mininterval=0.5, disable=None) as progress:  # only on a terminal
+        for done, (inputs, labels) in enumerate(progress, 1):
+            step(inputs, labels)
             if schedule is not None:
                 schedule.step()
             if done % every == 0 or done == steps:
                 run.steps.append(done)
-                run.train.append(evaluate(run.model, digits if done == steps else sample))
-                run.test.append(evaluate(run.model, data.test))
-                progress.set_postfix_str(f"train {run.train[-1].accuracy:.1%}, test {run.test[-1].accuracy:.1%}")
+                run.train.append(evaluate(run.model, train if done == steps else sample))
+                score, run.mistakes = _examine(run.model, test)
+                run.test.append(score)
+                run.validation += [] if validation is None else [evaluate(run.model, validation)]
+                standing = f"train {run.train[-1].accuracy:.1%}, test {score.accuracy:.1%}"
+                progress.set_postfix_str(standing)
+        if progress.disable:  # a log gets one line
+            print(f"{label}: {standing}", file=sys.stderr)
+    run.model.zero_grad()  # a study keeps many models
     return run
+
+
+def train_network(
+    setup: Setup,
+    variant: str,
+    train: Sequence[tl.Tensor],
+    test: Sequence[tl.Tensor],
+    validation: Sequence[tl.Tensor] | None,
+    *,
+    seed: int,
+    compiled: bool,
+) -> Run:
+    """`fit` the setup's own network, with SGD."""
+    label = (
+        LABELS[variant] if validation is None else f"dropout {0 if variant == 'without' else setup.p:g}, seed {seed}"
+    )
+    return fit(
+        lambda: network(setup, variant),
+        lambda parameters: optim.SGD(parameters, lr=setup.lr, momentum=setup.momentum),
+        replace(setup, steps=setup.length(variant, len(train[1]))),
+        train,
+        test,
+        validation,
+        seed=seed,
+        compiled=compiled,
+        label=label,
+    )
+
+
+def train(setup: Setup, data: Splits, variant: str = "with", seed: int = 0, compiled: bool = False) -> Run:
+    """Train one variant on digits: "without", "with" or "mistake"."""
+    digits = data.train.rows(0, setup.train_size)
+    return train_network(setup, variant, digits, data.test, None, seed=seed, compiled=compiled)
