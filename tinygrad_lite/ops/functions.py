@@ -20,12 +20,14 @@ from .elementwise import ABS, ISFINITE, MAXIMUM, MINIMUM, WHERE, elementwise
 from .precision import in_float32
 
 _Public = TypeVar("_Public", bound=Callable[..., Tensor])
-PUBLIC: dict[str, Callable[..., Tensor]] = {}
+PUBLIC: list[str] = []
+if not TYPE_CHECKING:  # checkers cannot see the list grow, and without one they take every name
+    __all__ = PUBLIC
 
 
 def public(function: _Public) -> _Public:
     """Make it `tinygrad_lite.name(x)`, `x.name()` and, in place, `x.name_()`."""
-    PUBLIC[function.__name__] = function
+    PUBLIC.append(function.__name__)
     return function
 
 
@@ -193,7 +195,3 @@ def rsqrt(input: Tensor) -> Tensor:
 def exp2(input: Tensor) -> Tensor:
     """`2 ** input`."""
     return pow(2.0, input)
-
-
-if not TYPE_CHECKING:  # checkers cannot compute this list, and without one they take every name
-    __all__ = list(PUBLIC)

@@ -238,9 +238,9 @@ class Methods(Operand):
 
 
 # The list above tells type checkers of the functions of calculus. A new one works without it.
-for _name, _function in fn.PUBLIC.items():
-    setattr(Tensor, _name, _function)
-    setattr(Tensor, f"{_name}_", in_place(_function))
+for _name in fn.PUBLIC:
+    setattr(Tensor, _name, getattr(fn, _name))
+    setattr(Tensor, f"{_name}_", in_place(getattr(fn, _name)))
 
 for _name, _member in vars(Methods).items():
     if _name not in ("__module__", "__doc__", "__dict__", "__weakref__", "__annotations__"):

@@ -13,14 +13,14 @@ from ..engine.dispatch import apply, as_operand
 from ..engine.dtypes import DType, as_dtype, boolean, float64, int64, uint8
 from ..engine.errors import OutOfRangeError
 from ..engine.graph import Array
-from ..engine.op import Kind, Op, Operand, Shape, Value
+from ..engine.op import Kind, Op, Operand, Shape, Value, named
 from ..engine.primitives import CAST, EXPAND, KEEP, RESHAPE, SUM, unreduce
 from ..engine.tensor import Tensor
 from .arguments import Dims, dims_of, need_float, numpy_names
 from .elementwise import ABS, CLAMP_MAX, CLAMP_MIN, ISFINITE, LARGER, SIGN, SMALLER, WHERE, maximum, minimum
 from .functions import EXP, LOG, POWER
 from .index import gather
-from .precision import apply_in_float32, in_float32, seen_finite, shrinker
+from .precision import apply_in_float32, seen_finite, shrinker
 
 
 class ValuesAndIndices(NamedTuple):
@@ -74,16 +74,9 @@ MEAN = Op(
     reads_values=False,
     composed=True,
 )
-MEAN_SQUARE = Op(
-    "mean_square",
-    lambda x, dims, keepdim, count: _average(x, 2, count, dims, keepdim),
-    (lambda g, out, x, dims, keepdim, count: 2 * unreduce(g, x.shape, dims) / count * x,),
-    Kind.REDUCTION,
-    composed=True,
-)
 
 
-def _norm(x: Value, dims: Shape, keepdim: bool, ord: float, count: float) -> Value:
+def _norm(x: Value, dims: Shape, keepdim: bool, ord: float, count: float = 1) -> Value:
     """`(sum(|x| ** ord) / count) ** (1 / ord)`.
 
     The powers of 3e20 overflow float32, and those of 3e-30 vanish. Its squares all fit in float64. Otherwise x is
@@ -107,7 +100,7 @@ def _norm(x: Value, dims: Shape, keepdim: bool, ord: float, count: float) -> Val
     return in_units * RESHAPE(unit, shape=in_units.shape)
 
 
-def _norm_rule(g: Value, out: Value, x: Value, dims: Shape, keepdim: bool, ord: float, count: float) -> Value:
+def _norm_rule(g: Value, out: Value, x: Value, dims: Shape, keepdim: bool, ord: float, count: float = 1) -> Value:
     """At the kink where the norm is 0, and for other norms than the usual where an element is, the gradient is 0."""
     g, out = unreduce(g if count == 1 else g / count, x.shape, dims), unreduce(out, x.shape, dims)
     g, share = KEEP(g, out != 0), x / (out + (out == 0))
@@ -115,6 +108,44 @@ def _norm_rule(g: Value, out: Value, x: Value, dims: Shape, keepdim: bool, ord: 
 
 
 NORM = Op("norm", _norm, (_norm_rule,), Kind.REDUCTION, composed=True)
+
+
+def freedom(x: Value, dims: Shape, correction: float) -> float:
+    """What the variance divides by."""
+    return builtins.max(count_along(x, dims) - correction, 0)
+
+
+def _centred(x: Value, dims: Shape) -> Value:
+    return named("centred", x - MEAN(x, dims=dims, keepdim=True))
+
+
+def _var_rule(g: Value, out: Value, x: Value, dims: Shape, keepdim: bool, correction: float) -> Value:
+    return 2 * unreduce(g, x.shape, dims) / freedom(x, dims, correction) * _centred(x, dims)
+
+
+VAR = Op(
+    "var",
+    lambda x, dims, keepdim, correction: _average(_centred(x, dims), 2, freedom(x, dims, correction), dims, keepdim),
+    (_var_rule,),
+    Kind.REDUCTION,
+    composed=True,
+)
+MEAN_SQUARE = VAR
+
+# Half of a distance from the mean cannot overflow.
+STD = Op(
+    "std",
+    lambda x, dims, keepdim, correction: (
+        2 * _norm(_centred(x / 2, dims), dims, keepdim, 2, freedom(x, dims, correction))
+    ),
+    (
+        lambda g, out, x, dims, keepdim, correction: _norm_rule(
+            g, out / 2, _centred(x / 2, dims), dims, keepdim, 2, freedom(x, dims, correction)
+        ),
+    ),
+    Kind.REDUCTION,
+    composed=True,
+)
 
 
 # Softmax does not change when a constant is added to a row. Subtracting the row's maximum keeps exp from
@@ -196,17 +227,15 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType
     return apply_in_float32(MEAN, input, dims=dims_of("mean", dim, input.ndim), keepdim=keepdim)
 
 
-def _spread_options(name: str, input: Tensor, dim: Dims, unbiased: bool, correction: float | None) -> dict[str, Any]:
-    need_float(name, input)
+def _spread(op: Op, input: Tensor, dim: Dims, unbiased: bool, keepdim: bool, correction: float | None) -> Tensor:
+    need_float(op.name, input)
     if isinstance(dim, bool):  # PyTorch's var(input, unbiased)
-        return _spread_options(name, input, None, dim, correction)
-    dims = dims_of(name, dim, input.ndim)
-    freedom = count_along(input, dims) - (int(unbiased) if correction is None else correction)
-    return {"dims": dims, "count": builtins.max(freedom, 0)}
+        return _spread(op, input, None, dim, keepdim, correction)
+    dims, correction = dims_of(op.name, dim, input.ndim), int(unbiased) if correction is None else correction
+    return apply_in_float32(op if input.numel() else VAR, input, dims=dims, keepdim=keepdim, correction=correction)
 
 
 @numpy_names
-@in_float32
 def var(
     input: Tensor,
     dim: Dims = None,
@@ -216,12 +245,10 @@ def var(
     correction: float | None = None,
 ) -> Tensor:
     """The variance: squared distances from the mean, summed and divided by their count less `correction`."""
-    options = _spread_options("var", input, dim, unbiased, correction)
-    return apply(MEAN_SQUARE, input - mean(input, options["dims"], True), keepdim=keepdim, **options)
+    return _spread(VAR, input, dim, unbiased, keepdim, correction)
 
 
 @numpy_names
-@in_float32
 def std(
     input: Tensor,
     dim: Dims = None,
@@ -231,11 +258,7 @@ def std(
     correction: float | None = None,
 ) -> Tensor:
     """The standard deviation, the square root of `var`."""
-    options = _spread_options("std", input, dim, unbiased, correction)
-    if not input.numel():
-        return var(input, dim, unbiased, keepdim, correction=correction)
-    half = input / 2  # whose distances from its mean cannot overflow
-    return 2 * apply(NORM, half - mean(half, options["dims"], True), keepdim=keepdim, ord=2, **options)
+    return _spread(STD, input, dim, unbiased, keepdim, correction)
 
 
 @numpy_names
@@ -349,7 +372,7 @@ def vector_norm(
         return (amax if ord > 0 else amin)(x.abs(), dim, keepdim)
     if ord in (0, 1):
         return sum(x.abs() if ord else x.abs().sign(), dim, keepdim)
-    return apply_in_float32(NORM, x, dims=dims, keepdim=keepdim, ord=float(ord), count=1)
+    return apply_in_float32(NORM, x, dims=dims, keepdim=keepdim, ord=ord if type(ord) is int else float(ord))
 
 
 def _rowwise(op: Op, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
