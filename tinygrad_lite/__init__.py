@@ -1,5 +1,7 @@
 """tinygrad_lite: the autograd framework that you can see into."""
 
+# ruff: noqa: F405
+
 import importlib
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
@@ -7,9 +9,20 @@ from typing import TYPE_CHECKING, Any
 from numpy import dtype, finfo, iinfo
 
 from . import autograd, func, linalg
-from .compat import accelerator, backends, cuda
+from .compat import accelerator, amp, backends, cuda, jit, random, special, version
 from .compat import paths as _paths  # noqa: F401
-from .compat.hints import set_float32_matmul_precision, set_num_threads, use_deterministic_algorithms
+from .compat.absent import bfloat16, sparse_coo_tensor, spmm
+from .compat.amp import GradScaler, autocast
+from .compat.hints import (
+    get_num_threads,
+    set_default_device,
+    set_default_tensor_type,
+    set_float32_matmul_precision,
+    set_num_interop_threads,
+    set_num_threads,
+    set_printoptions,
+    use_deterministic_algorithms,
+)
 from .engine.dtypes import boolean as bool
 from .engine.dtypes import (
     float16,
@@ -29,6 +42,7 @@ from .engine.state import enable_grad, inference_mode, is_grad_enabled, no_grad,
 from .engine.tensor import Tensor
 from .engine.views import detach
 from .func import vmap
+from .ops import functions as _functions
 from .ops import methods as _methods  # noqa: F401
 from .ops.arguments import device
 from .ops.compositions import (
@@ -125,36 +139,8 @@ from .ops.elementwise import (
     trunc,
     where,
 )
-from .ops.functions import (
-    acos,
-    acosh,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    cos,
-    cosh,
-    digamma,
-    erf,
-    exp,
-    exp2,
-    expm1,
-    lgamma,
-    log,
-    log1p,
-    log2,
-    log10,
-    logaddexp,
-    pow,
-    rsqrt,
-    sigmoid,
-    sin,
-    sinh,
-    sqrt,
-    tan,
-    tanh,
-)
+from .ops.extras import baddbmm, cross, is_complex, logit, nextafter, xlogy
+from .ops.functions import *  # noqa: F403
 from .ops.index import (
     gather,
     index_add,
@@ -236,6 +222,7 @@ from .ops.shape import (
     unsqueeze,
 )
 from .ops.shape import expand as broadcast_to
+from .ops.statistics import bucketize, histc, histogram, isin, quantile, searchsorted
 
 __version__ = "0.1.0"
 
@@ -254,48 +241,52 @@ ByteTensor, BoolTensor = _tensor_class("ByteTensor", uint8), _tensor_class("Bool
 
 # These load on first use, which keeps `import tinygrad_lite` quick.
 if TYPE_CHECKING:
-    from . import debug, distributed, distributions, nn, onnx, optim, utils, viz
+    from . import debug, distributed, distributions, nn, onnx, optim, utils, vision, viz
     from .checkpoint import load, save
+    from .compat import multiprocessing
     from .compiler import compile
 else:
-    _MODULES = ("debug", "distributed", "distributions", "nn", "onnx", "optim", "utils", "viz")
     _FUNCTIONS = {"compile": "compiler", "load": "checkpoint", "save": "checkpoint"}
 
     def __getattr__(name: str) -> Any:
-        if name in _MODULES:
-            return importlib.import_module(f"{__name__}.{name}")
         if name in _FUNCTIONS:
             return getattr(importlib.import_module(f"{__name__}.{_FUNCTIONS[name]}"), name)
+        if name in __all__:
+            return importlib.import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 __all__ = [
-    "BoolTensor", "ByteTensor", "DoubleTensor", "FloatTensor", "Generator", "IntTensor", "LongTensor", "Size", "Tensor",
-    "abs", "absolute", "accelerator", "acos", "acosh", "add", "addcdiv", "addcmul", "addmm", "all", "allclose", "amax",
-    "amin", "any", "arange", "arccos", "arcsin", "arctan", "arctan2", "argmax", "argmin", "argsort", "argwhere",
-    "as_tensor", "asin", "asinh", "atan", "atan2", "atanh", "autograd", "backends", "bernoulli", "bincount",
-    "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "bmm", "bool", "broadcast_shapes", "broadcast_tensors",
-    "broadcast_to", "cat", "cdist", "ceil", "channels_last", "chunk", "clamp", "clamp_max", "clamp_min", "clip",
-    "clone", "compile", "concat", "concatenate", "contiguous_format", "cos", "cosh", "count_nonzero", "cuda", "cumprod",
-    "cumsum", "debug", "default_generator", "det", "detach", "device", "diag", "diag_embed", "diagonal", "diff",
-    "digamma", "distributed", "distributions", "div", "divide", "dot", "double", "dtype", "e", "einsum", "empty",
-    "empty_like", "enable_grad", "eq", "equal", "erf", "exp", "exp2", "expm1", "eye", "finfo", "flatten", "flip",
-    "float", "float16", "float32", "float64", "floor", "floor_divide", "fmod", "frac", "from_dlpack", "from_numpy",
-    "full", "full_like", "func", "gather", "ge", "get_default_dtype", "get_rng_state", "gt", "half", "hstack", "iinfo",
-    "index_add", "index_copy", "index_fill", "index_select", "inf", "inference_mode", "initial_seed", "int", "int16",
-    "int32", "int64", "int8", "inverse", "is_floating_point", "is_grad_enabled", "is_tensor", "isclose", "isfinite",
-    "isinf", "isnan", "le", "lerp", "lgamma", "linalg", "linspace", "load", "log", "log10", "log1p", "log2",
-    "log_softmax", "logaddexp", "logdet", "logical_and", "logical_not", "logical_or", "logical_xor", "logspace",
-    "logsumexp", "long", "lt", "manual_seed", "masked_fill", "masked_select", "matmul", "max", "maximum", "mean",
-    "median", "meshgrid", "min", "minimum", "mm", "movedim", "mul", "multinomial", "multiply", "mv", "nan",
-    "nan_to_num", "nanmean", "nansum", "narrow", "ne", "neg", "negative", "nn", "no_grad", "nonzero", "norm", "normal",
-    "numel", "ones", "ones_like", "onnx", "optim", "outer", "pad", "permute", "pi", "pow", "preserve_format", "prod",
-    "promote_types", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like", "randperm", "ravel",
-    "reciprocal", "relu", "remainder", "repeat_interleave", "reshape", "roll", "round", "rsqrt", "save", "scatter",
-    "scatter_add", "select", "set_default_dtype", "set_float32_matmul_precision", "set_grad_enabled", "set_num_threads",
-    "set_rng_state", "short", "sigmoid", "sign", "sin", "sinh", "slogdet", "softmax", "sort", "split", "sqrt", "square",
-    "squeeze", "stack", "std", "std_mean", "sub", "subtract", "sum", "swapaxes", "t", "take_along_dim", "tan", "tanh",
-    "tensor", "tensordot", "tile", "topk", "trace", "transpose", "tril", "triu", "true_divide", "trunc", "uint8",
-    "unbind", "unflatten", "unique", "unsqueeze", "use_deterministic_algorithms", "utils", "var", "var_mean", "viz",
-    "vmap", "vstack", "where", "zeros", "zeros_like",
+    "BoolTensor", "ByteTensor", "DoubleTensor", "FloatTensor", "Generator", "GradScaler", "IntTensor", "LongTensor",
+    "Size", "Tensor", "abs", "absolute", "accelerator", "add", "addcdiv", "addcmul", "addmm", "all", "allclose", "amax",
+    "amin", "amp", "any", "arange", "arccos", "arcsin", "arctan", "arctan2", "argmax", "argmin", "argsort", "argwhere",
+    "as_tensor", "autocast", "autograd", "backends", "baddbmm", "bernoulli", "bfloat16", "bincount", "bitwise_and",
+    "bitwise_not", "bitwise_or", "bitwise_xor", "bmm", "bool", "broadcast_shapes", "broadcast_tensors", "broadcast_to",
+    "bucketize", "cat", "cdist", "ceil", "channels_last", "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone",
+    "compile", "concat", "concatenate", "contiguous_format", "count_nonzero", "cross", "cuda", "cumprod", "cumsum",
+    "debug", "default_generator", "det", "detach", "device", "diag", "diag_embed", "diagonal", "diff", "distributed",
+    "distributions", "div", "divide", "dot", "double", "dtype", "e", "einsum", "empty", "empty_like", "enable_grad",
+    "eq", "equal", "eye", "finfo", "flatten", "flip", "float", "float16", "float32", "float64", "floor", "floor_divide",
+    "fmod", "frac", "from_dlpack", "from_numpy", "full", "full_like", "func", "gather", "ge", "get_default_dtype",
+    "get_num_threads", "get_rng_state", "gt", "half", "histc", "histogram", "hstack", "iinfo", "index_add",
+    "index_copy", "index_fill", "index_select", "inf", "inference_mode", "initial_seed", "int", "int16", "int32",
+    "int64", "int8", "inverse", "is_complex", "is_floating_point", "is_grad_enabled", "is_tensor", "isclose",
+    "isfinite", "isin", "isinf", "isnan", "jit", "le", "lerp", "linalg", "linspace", "load", "log_softmax", "logdet",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "logit", "logspace", "logsumexp", "long", "lt",
+    "manual_seed", "masked_fill", "masked_select", "matmul", "max", "maximum", "mean", "median", "meshgrid", "min",
+    "minimum", "mm", "movedim", "mul", "multinomial", "multiply", "multiprocessing", "mv", "nan", "nan_to_num",
+    "nanmean", "nansum", "narrow", "ne", "neg", "negative", "nextafter", "nn", "no_grad", "nonzero", "norm", "normal",
+    "numel", "ones", "ones_like", "onnx", "optim", "outer", "pad", "permute", "pi", "preserve_format", "prod",
+    "promote_types", "quantile", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like", "random",
+    "randperm", "ravel", "reciprocal", "relu", "remainder", "repeat_interleave", "reshape", "roll", "round", "save",
+    "scatter", "scatter_add", "searchsorted", "select", "set_default_device", "set_default_dtype",
+    "set_default_tensor_type", "set_float32_matmul_precision", "set_grad_enabled", "set_num_interop_threads",
+    "set_num_threads", "set_printoptions", "set_rng_state", "short", "sign", "slogdet", "softmax", "sort",
+    "sparse_coo_tensor", "special", "split", "spmm", "square", "squeeze", "stack", "std", "std_mean", "sub", "subtract",
+    "sum", "swapaxes", "t", "take_along_dim", "tensor", "tensordot", "tile", "topk", "trace", "transpose", "tril",
+    "triu", "true_divide", "trunc", "uint8", "unbind", "unflatten", "unique", "unsqueeze",
+    "use_deterministic_algorithms", "utils", "var", "var_mean", "version", "vision", "viz", "vmap", "vstack", "where",
+    "xlogy", "zeros", "zeros_like",
 ]  # fmt: skip
+if not TYPE_CHECKING:
+    __all__ += _functions.PUBLIC

@@ -10,11 +10,13 @@ from typing import NoReturn
 from . import __version__
 from .datasets import DataError
 from .experiments import command as dropout
+from .runner import command as run
 from .viz import command as explain
 
 COMMANDS = {
     "dropout": (dropout, "Train a network on handwritten digits with and without dropout, and compare."),
     "explain": (explain, "Draw the graph of an expression, and work through its backward pass."),
+    "run": (run, "Run a PyTorch script on this library, with no edit, and look inside it."),
 }
 
 
@@ -26,11 +28,15 @@ class Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return the exit status."""
-    parser = Parser(prog="tinygrad-lite", description="The autograd framework that you can see into.")
+    parser = Parser(
+        prog="tinygrad-lite", description="The autograd framework that you can see into.", allow_abbrev=False
+    )
     parser.add_argument("--version", action="version", version=f"tinygrad-lite {__version__}")
     commands = parser.add_subparsers(title="commands", dest="command")
     for name, (module, summary) in COMMANDS.items():
-        module.add_arguments(commands.add_parser(name, help=summary, description=summary))
+        module.add_arguments(
+            commands.add_parser(name, help=summary, description=summary, allow_abbrev=module is not run)
+        )
     args = parser.parse_args(argv)
     if args.command is None:
         parser.print_help()

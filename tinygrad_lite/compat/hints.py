@@ -1,4 +1,9 @@
-"""Settings that PyTorch scripts often begin with, and that change nothing here."""
+"""Settings that PyTorch scripts often begin with, most of which change nothing here."""
+
+from typing import Any
+
+from ..engine.dtypes import float32, float64, set_default_dtype
+from ..ops.arguments import Device, check_device
 
 
 def set_num_threads(count: int, /) -> None:
@@ -11,3 +16,32 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
 
 def set_float32_matmul_precision(precision: str) -> None:
     """No effect: products always use all of float32."""
+
+
+def get_num_threads() -> int:
+    """Always 1: an op runs on the thread that calls it, though BLAS may use more."""
+    return 1
+
+
+def set_default_device(device: Device) -> None:
+    """No effect for the CPU, and an error for any other device."""
+    check_device(device)
+
+
+def set_default_tensor_type(t: Any) -> None:
+    """`set_default_dtype`, given a class such as `DoubleTensor` or its name."""
+    names = {"torch.FloatTensor": float32, "torch.DoubleTensor": float64}
+    set_default_dtype(names.get(t, t))
+
+
+def set_printoptions(
+    precision: int | None = None,
+    threshold: int | None = None,
+    edgeitems: int | None = None,
+    linewidth: int | None = None,
+    sci_mode: bool | None = None,
+) -> None:
+    """No effect. Tensors print with four decimals, and otherwise as `numpy.set_printoptions` says."""
+
+
+set_num_interop_threads = set_num_threads

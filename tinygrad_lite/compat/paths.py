@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from pkgutil import resolve_name
 from types import ModuleType
 
-# Both sides are below `tinygrad_lite`.
+# Both sides are below `tinygrad_lite`. A pattern's groups fill the `{}` of its home.
 HOMES = {
-    "accelerator": "compat.accelerator",
-    "backends": "compat.backends",
-    "backends.cudnn": "compat.backends:cudnn",
-    "backends.mps": "compat.backends:mps",
-    "cuda": "compat.cuda",
+    "(accelerator|amp|backends|cuda|jit|multiprocessing|random|special|version)": "compat.{}",
+    r"backends\.(cuda|cudnn|mps)": "compat.backends:{}",
+    r"(?:cuda\.)?amp(?:\.autocast_mode|\.grad_scaler)?": "compat.amp",
+    r"nn\.parallel(?:\.data_parallel|\.distributed)?": "compat.parallel",
+    r"nn\.modules(?:\.[a-z]+)?": "compat.modules",
+    r"utils\.data\.distributed": "compat.absent",
+    r"optim\.(?:adadelta|adagrad|adam|adamw|rmsprop|sgd)": "optim",
+    r"autograd\.variable": "autograd",
+    r"distributions\.(?:bernoulli|beta|categorical|dirichlet|exponential|gamma|laplace|normal)": "distributions",
+    r"distributions\.(?:independent|log_normal|multivariate_normal|one_hot_categorical|uniform)": "distributions",
+    r"distributions\.transformed_distribution": "distributions",
+    r"distributions\.utils": "distributions.distribution",
+    r"vision\.datasets\.(?:cifar|folder|mnist|vision)": "vision.datasets",
+    r"vision\.transforms\.(?:transforms|v2)": "vision.transforms",
+    r"vision\.models\.resnet": "vision.models",
 }
 
 
@@ -38,7 +49,11 @@ class Aliases:
 
 def _home_of(name: str) -> str | None:
     package, _, path = name.partition(".")
-    return f"{package}.{HOMES[path]}" if package == "tinygrad_lite" and path in HOMES else None
+    if package == "tinygrad_lite":
+        for pattern, home in HOMES.items():
+            if match := re.fullmatch(pattern, path):
+                return f"{package}.{home.format(*match.groups())}"
+    return None
 
 
 sys.meta_path.insert(0, Aliases(_home_of))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
@@ -18,7 +18,12 @@ from ...tree import tree_map
 from .dataset import IterableDataset, Subset, TensorDataset
 from .sampler import BatchSampler, RandomSampler, SequentialSampler
 
-T = TypeVar("T", covariant=True)
+if TYPE_CHECKING:  # a default, so that `DataLoader(...)` needs no annotation; typing has them from Python 3.13
+    import typing_extensions
+
+    T = typing_extensions.TypeVar("T", covariant=True, default=Any)
+else:
+    T = TypeVar("T", covariant=True)
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
@@ -26,14 +31,15 @@ def default_collate(batch: Sequence[Any]) -> Any:
     first = batch[0]
     if isinstance(first, str | bytes):
         return list(batch)
-    if isinstance(first, Tensor | np.ndarray):
-        if len(shapes := {np.shape(sample) for sample in batch}) > 1:
+    if hasattr(first, "__dlpack__"):  # a tensor or an array, of any library
+        if len(shapes := {tuple(np.shape(sample)) for sample in batch}) > 1:
             raise ShapeError(f"samples of the shapes {sorted(shapes)[:3]} cannot be stacked; pad them in a collate_fn")
         return stack([as_tensor(sample) for sample in batch])
     if isinstance(first, np.generic | int | float):
         return tensor(batch, dtype=float64 if any(type(number) is float for number in batch) else None)
     if not isinstance(first, Mapping | Sequence):
-        raise TypeError(f"a batch is made of tensors, arrays, numbers and text, not {type(first).__name__}")
+        advice = "add ToTensor() to the transforms" if type(first).__module__.startswith("PIL") else "give a collate_fn"
+        raise TypeError(f"a batch is made of tensors, arrays, numbers and text, not {type(first).__name__}; {advice}")
     if any(len(sample) != len(first) for sample in batch):
         raise ShapeError("the samples of a batch differ in length; pad them in a collate_fn")
     if isinstance(first, Mapping):
@@ -43,14 +49,20 @@ def default_collate(batch: Sequence[Any]) -> Any:
 
 
 def _take(dataset: Any, indices: Sequence[Any]) -> Any:
-    """A whole batch. Rows of tensors come from one indexing call each, unless a subclass has its own way."""
+    """A whole batch. The library's datasets make one at once, unless a subclass has its own `__getitem__`."""
     getitem = type(dataset).__getitem__
     if getitem is Subset.__getitem__:
         return _take(dataset.dataset, [dataset.indices[index] for index in indices])
     if getitem is TensorDataset.__getitem__ or isinstance(dataset, Tensor):
         rows = dataset[tensor(np.fromiter(map(operator.index, indices), np.int64))]
         return rows if isinstance(dataset, Tensor) else list(rows)
+    if getitem is getattr(type(dataset), "_batch_replaces", None):
+        return dataset._batch(indices)
     return default_collate([dataset[index] for index in indices])
+
+
+def get_worker_info() -> None:
+    """Always None: samples are loaded in the main process."""
 
 
 class DataLoader(Generic[T]):
@@ -73,6 +85,7 @@ class DataLoader(Generic[T]):
         generator: Generator | None = None,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
+        multiprocessing_context: object = None,
     ) -> None:
         self.streams = isinstance(dataset, IterableDataset)
         if bool(shuffle) + (sampler is not None) + (batch_sampler is not None) + self.streams > 1:
@@ -106,4 +119,4 @@ class DataLoader(Generic[T]):
 
 
 def _unbatched(sample: Any) -> Any:
-    return tree_map(lambda field: tensor(field) if isinstance(field, np.ndarray | np.number) else field, sample)
+    return tree_map(lambda x: as_tensor(x) if hasattr(x, "__dlpack__") or isinstance(x, np.number) else x, sample)

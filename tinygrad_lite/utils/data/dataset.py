@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from ...engine.errors import ShapeError
 from ...engine.tensor import Tensor
+from ...ops.create import as_tensor
 from ...ops.random import Generator, randperm
 
 T = TypeVar("T", covariant=True)
@@ -36,9 +37,10 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
     """Sample `i` is row `i` of each tensor."""
 
     def __init__(self, *tensors: Tensor) -> None:
-        if not tensors or not all(isinstance(tensor, Tensor) for tensor in tensors):
+        if not tensors or not all(hasattr(tensor, "detach") for tensor in tensors):
             kinds = ", ".join(type(tensor).__name__ for tensor in tensors) or "nothing"
             raise TypeError(f"TensorDataset takes tensors, not {kinds}; use tensor(...)")
+        tensors = tuple(map(as_tensor, tensors))  # they may be PyTorch's
         if not tensors[0].ndim or any(tensor.shape[:1] != tensors[0].shape[:1] for tensor in tensors):
             shapes = " and ".join(str(tensor.shape) for tensor in tensors)
             raise ShapeError(f"TensorDataset needs one row per sample in every tensor, not the shapes {shapes}")

@@ -1,0 +1,128 @@
+"""Searches, histograms and the rarer functions."""
+
+import numpy as np
+import scipy.special
+from table import Case, row
+
+import tinygrad_lite as tl
+import tinygrad_lite.nn.functional as F
+
+
+@row("searchsorted", "bucketize")
+def _(d):
+    edges, x, side = np.sort(d.integers(d.integer(0, 9), 0, 6)), d.integers(d.shape(), -1, 7), d.choice("left", "right")
+    search = d.choice(tl.searchsorted, lambda edges, x, right: tl.bucketize(x, edges, right=right))
+    return Case(lambda e, x: search(e, x, right=side == "right"), lambda e, x: np.searchsorted(e, x, side), edges, x)
+
+
+@row("searchsorted: rows")
+def _(d):
+    edges, x = np.sort(d.floats((3, d.integer(1, 6)))), d.floats((3, 4))
+    return Case(tl.searchsorted, lambda e, x: (e[:, None] < x[..., None]).sum(-1), edges, x, order=0)
+
+
+@row("isin")
+def _(d):
+    x, known, invert = d.integers(d.shape(), 0, 8), d.integers(d.shape(max_side=3), 0, 8), d.flag()
+    return Case(lambda x, k: tl.isin(x, k, invert=invert), lambda x, k: np.isin(x, k, invert=invert), x, known)
+
+
+@row("histogram")
+def _(d):
+    x, bins, density = d.floats(d.shape(min_dims=1, min_side=2)), d.integer(1, 5), d.flag()
+    return Case(
+        lambda x: tuple(tl.histogram(x, bins, density=density)),
+        lambda x: np.histogram(x, bins, density=density, weights=np.ones_like(x)),
+        x,
+        order=0,
+        static=False,
+    )
+
+
+@row("histc")
+def _(d):
+    x, bins = d.floats(d.shape()), d.integer(1, 5)
+    return Case(lambda x: tl.histc(x, bins, -1, 1), lambda x: np.histogram(x, bins, (-1, 1))[0] * 1.0, x, order=0)
+
+
+@row("quantile")
+def _(d):
+    x, keep = d.floats(d.shape(min_dims=1, max_side=3)), d.flag()
+    dim, q = d.choice(None, d.dim(x)), d.choice(0.3, 1.0, [0.0, 0.45, 0.8])
+    method = d.choice("linear", "lower", "higher", "midpoint", "nearest")
+    return Case(
+        lambda x: tl.quantile(x, q, dim, keep, interpolation=method),
+        lambda x: np.quantile(x, q, dim, keepdims=keep, method=method),
+        x,
+    )
+
+
+@row("nextafter")
+def _(d):
+    x = d.floats(d.shape())
+    return Case(lambda x: tl.nextafter(x, 5.0), lambda x: np.nextafter(x, 5.0), x)
+
+
+@row("logit")
+def _(d):
+    return Case(tl.logit, scipy.special.logit, d.floats(d.shape(), 0.1, 0.9))
+
+
+@row("xlogy")
+def _(d):
+    x = d.floats(d.shape())
+    return Case(tl.xlogy, scipy.special.xlogy, x, d.floats(d.broadcastable(x.shape), 0.5, 2))
+
+
+@row("baddbmm")
+def _(d):
+    inputs = d.floats(d.broadcastable((2, 3, 4))), d.floats((2, 3, 2)), d.floats((2, 2, 4))
+    return Case(lambda c, a, b: tl.baddbmm(c, a, b, beta=0.5, alpha=2), lambda c, a, b: c / 2 + 2 * a @ b, *inputs)
+
+
+@row("cross")
+def _(d):
+    return Case(lambda a, b: tl.cross(a, b, -1), np.cross, d.floats((2, 3)), d.floats(d.choice((2, 3), (1, 3))))
+
+
+@row("unfold: of a tensor")
+def _(d):
+    from tinygrad_lite.ops.extras import unfold
+
+    x = d.floats(d.shape(min_dims=1, max_side=3))
+    dim = d.dim(x) % x.ndim
+    size, step = d.integer(1, x.shape[dim]), d.integer(1, 2)
+    every = (slice(None),) * dim + (slice(None, None, step),)
+    slide = np.lib.stride_tricks.sliding_window_view
+    return Case(lambda x: unfold(x, dim, size, step), lambda x: slide(x, size, dim)[every], x)
+
+
+def _seeded_uniform(shape):
+    tl.manual_seed(7)
+    return np.array(tl.rand(shape, dtype=tl.float64))
+
+
+@row("gumbel_softmax")
+def _(d):
+    x, tau = d.floats(d.shape(min_dims=1)), d.choice(1.0, 0.7)
+    dim, noise = d.dim(x), -np.log(-np.log(_seeded_uniform(x.shape)))
+
+    def drawn(x):
+        tl.manual_seed(7)
+        return F.gumbel_softmax(x, tau, dim=dim)
+
+    return Case(drawn, lambda x: scipy.special.softmax((x + noise) / tau, dim), x, static=False)
+
+
+@row("exponential_")
+def _(d):
+    from tinygrad_lite.ops.extras import exponential_
+
+    x = d.floats(d.shape())
+    waits = -np.log1p(-_seeded_uniform(x.shape)) / 2
+    return Case(
+        lambda x: x * exponential_(tl.zeros_like(x), 2, generator=tl.Generator().manual_seed(7)),
+        lambda x: x * waits,
+        x,
+        static=False,
+    )

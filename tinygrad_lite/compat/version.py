@@ -1,0 +1,3 @@
+"""`torch.version`: this build is for no kind of GPU."""
+
+cuda = hip = None

@@ -1,0 +1,37 @@
+"""Steps that prepare an image, as in `torchvision.transforms`. Random ones draw from the default generator."""
+
+from . import functional
+from .augment import (
+    ColorJitter,
+    RandomAffine,
+    RandomApply,
+    RandomCrop,
+    RandomErasing,
+    RandomGrayscale,
+    RandomHorizontalFlip,
+    RandomResizedCrop,
+    RandomRotation,
+    RandomVerticalFlip,
+)
+from .functional import InterpolationMode
+from .pipeline import (
+    CenterCrop,
+    Compose,
+    Grayscale,
+    Lambda,
+    Normalize,
+    Pad,
+    PILToTensor,
+    Resize,
+    ToDtype,
+    ToImage,
+    ToPILImage,
+    ToTensor,
+)
+
+__all__ = [
+    "CenterCrop", "ColorJitter", "Compose", "Grayscale", "InterpolationMode", "Lambda", "Normalize", "PILToTensor",
+    "Pad", "RandomAffine", "RandomApply", "RandomCrop", "RandomErasing", "RandomGrayscale", "RandomHorizontalFlip",
+    "RandomResizedCrop", "RandomRotation", "RandomVerticalFlip", "Resize", "ToDtype", "ToImage", "ToPILImage",
+    "ToTensor", "functional",
+]  # fmt: skip
