@@ -16,7 +16,7 @@ from ..compiler.program import Instruction
 from ..engine.dtypes import float32
 from ..engine.op import Op, Options, Shape
 from ..engine.tensor import Tensor
-from ..ops import functions, pooling, reduce
+from ..ops import activations, functions, pooling, reduce
 from ..ops.convolution import CONV, CONV_TRANSPOSE
 from ..ops.elementwise import DIV, MUL
 from ..ops.interpolation import CUBIC, INTERPOLATE
@@ -150,11 +150,28 @@ def _mean(graph: Graph, step: Instruction, x: str, dims: Shape, keepdim: bool) -
     return graph.add("ReduceMean", x, dims, keepdims=int(keepdim)) if dims else x
 
 
+# Runtimes recognise the two forms of GELU by exactly these nodes.
+
+
+def _gated(graph: Graph, x: str, centred_chance: str) -> str:
+    return graph.add("Mul", graph.add("Mul", x, graph.add("Add", centred_chance, np.float32(1))), np.float32(0.5))
+
+
+def _gelu(graph: Graph, step: Instruction, x: str) -> str:
+    return _gated(graph, x, graph.add("Erf", graph.add("Div", x, np.float32(math.sqrt(2)))))
+
+
 def _gelu_tanh(graph: Graph, step: Instruction, x: str) -> str:
-    """Node for node as runtimes recognise it."""
-    cubic = graph.add("Add", x, graph.add("Mul", graph.add("Pow", x, np.float32(3)), np.float32(functions.CUBIC)))
-    chance = graph.add("Add", graph.add("Tanh", graph.add("Mul", cubic, np.float32(functions.SQUASH))), np.float32(1))
-    return graph.add("Mul", graph.add("Mul", x, np.float32(0.5)), chance)
+    cubic = graph.add("Add", x, graph.add("Mul", graph.add("Pow", x, np.float32(3)), np.float32(activations.CUBIC)))
+    return _gated(graph, x, graph.add("Tanh", graph.add("Mul", cubic, np.float32(activations.SQUASH))))
+
+
+def _clip(graph: Graph, step: Instruction, x: str, min_val: float, max_val: float) -> str:
+    return graph.add("Clip", x, np.float32(min_val), np.float32(max_val))
+
+
+def _leaky_relu(graph: Graph, step: Instruction, x: str, negative_slope: float) -> str:
+    return graph.add("LeakyRelu", x, alpha=float(negative_slope))
 
 
 LAYERS: dict[Op, Layer] = {
@@ -169,5 +186,10 @@ LAYERS: dict[Op, Layer] = {
     reduce.LOG_SOFTMAX: _softmax("LogSoftmax", -math.inf),
     reduce.MEAN: Layer(_mean),
     functions.SIGMOID: Layer(lambda graph, step, x: graph.add("Sigmoid", x)),
-    functions.GELU_TANH: Layer(_gelu_tanh),
+    activations.SILU: Layer(lambda graph, step, x: graph.add("Mul", x, graph.add("Sigmoid", x))),
+    activations.GELU: Layer(_gelu),
+    activations.GELU_TANH: Layer(_gelu_tanh),
+    activations.HARDTANH: Layer(_clip),
+    activations.LEAKY_RELU: Layer(_leaky_relu),
+    activations.ELU: Layer(lambda graph, step, x, alpha: graph.add("Elu", x, alpha=float(alpha))),
 }
