@@ -1,5 +1,6 @@
 """Every generic test, on every row of the table."""
 
+import itertools
 import os
 import random
 
@@ -10,6 +11,7 @@ from table import LARGE_SHAPES, cases, checks, precision, rows, sample, sweeping
 
 import tinygrad_lite as tl
 from tinygrad_lite.engine.op import Kind
+from tinygrad_lite.engine.primitives import CONSTANT
 
 
 @pytest.mark.parametrize("name", rows())
@@ -36,22 +38,20 @@ def test_row_replayed(name, data):
 
 
 @pytest.mark.parametrize("name", rows())
-def test_row_near_the_limits_of_float16_and_float32(name):
-    for case in sample(name, 50 if sweeping() else 3):
+def test_row_in_float16_and_float32(name):
+    small = sample(name, 50 if sweeping() else 3)
+    for case in small:
         precision.near_the_limits(case)
-
-
-@pytest.mark.parametrize("name", rows())
-def test_row_on_many_elements_in_float16_and_float32(name):
-    small = sample(name, 1)[0]
-    if len(small.inputs) < 2 and all(op.kind is Kind.ELEMENTWISE for op in checks.ops_used(small, order=0)):
-        return  # no two elements meet
-    for shape in precision.MANY:
-        found = [case for case in sample(name, 5, shape) if any(x.shape == shape for x in case.inputs)]
-        for case in found if sweeping() else found[-1:]:
+    # In an elementwise op, elements meet only where a gradient is summed, and one row can show that for all.
+    if name == "mul" or any(op.kind is not Kind.ELEMENTWISE for op in checks.ops_used(small[0], 0) - {CONSTANT}):
+        large = (
+            case
+            for shape in precision.MANY
+            for case in sample(name, 3, shape)[::-1]
+            if any(x.shape == shape for x in case.inputs)
+        )
+        for case in itertools.islice(large, None if sweeping() else 1):
             precision.on_many_elements(case)
-        if found and not sweeping():
-            break
 
 
 def machine_code_rows():

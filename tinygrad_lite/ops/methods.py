@@ -16,6 +16,7 @@ from . import (
     arguments,
     convert,
     create,
+    extras,
     index,
     inplace,
     interop,
@@ -25,6 +26,7 @@ from . import (
     reduce,
     scan,
     shape,
+    statistics,
     subscript,
 )
 from . import compositions as more
@@ -118,6 +120,10 @@ class Methods(Operand):
     ravel, masked_select, argwhere, take_along_dim = more.ravel, more.masked_select, more.argwhere, more.take_along_dim
     nansum, nanmean, median, diff, addmm = more.nansum, more.nanmean, more.median, more.diff, more.addmm
     bincount, unique = more.bincount, more.unique
+
+    histogram, histc, quantile = statistics.histogram, statistics.histc, statistics.quantile
+    nextafter, is_complex, logit, xlogy = extras.nextafter, extras.is_complex, extras.logit, extras.xlogy
+    baddbmm, cross, unfold, exponential_ = extras.baddbmm, extras.cross, extras.unfold, extras.exponential_
 
     bernoulli, multinomial = random.bernoulli, random.multinomial
 
