@@ -70,3 +70,10 @@ assert_type(x.size(0), int)
 assert_type(x.size(), tuple[int, ...])
 x += 1
 x[0] = 2
+
+
+def count(value: Tensor | int) -> int:
+    return assert_type(value, Tensor).numel() if isinstance(value, Tensor) else value
+
+
+assert_type(Tensor([1.0]), Tensor)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import numpy as np
 
@@ -50,7 +50,12 @@ def _comparison(function: Binary) -> Callable[[Any, object], Tensor]:
 class Methods(Operand):
     """Type checkers see this as Tensor's base class. At run time its contents are copied to Tensor."""
 
-    __init__ = convert.initialize
+    if TYPE_CHECKING:  # without a `def`, mypy takes `Tensor(...)` and `isinstance(x, Tensor)` for Any
+
+        def __init__(self, *data: Any, requires_grad: builtins.bool = False) -> None: ...
+    else:
+        __init__ = convert.initialize
+
     backward, detach = grads.backward, views.detach
 
     __add__, __radd__, __iadd__ = ew.plus, _swapped(ew.plus), in_place(ew.plus)
