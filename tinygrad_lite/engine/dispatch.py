@@ -111,9 +111,8 @@ def binary(op: Op) -> Callable[[TensorLike, TensorLike], Tensor]:
             if type(other) is float or type(other) is int:
                 if (to_scalar := TO_SCALAR.get(type(x.dtype))) and -1e38 < other < 1e38:
                     y, right = to_scalar(other), None
-            elif isinstance(other, Tensor) and (data := other._data).dtype is (dtype := x.dtype):
-                if type(dtype) in TO_SCALAR:
-                    y, right = data, other._node
+            elif isinstance(other, Tensor) and type(dtype := x.dtype) in TO_SCALAR:
+                y, right = data if (data := other._data).dtype is dtype else None, other._node
         elif type(input) in (float, int) and isinstance(other, Tensor) and type(other.dtype) in TO_SCALAR:
             y, right = other._data, other._node
             x, left = quiet().run(TO_SCALAR[type(y.dtype)], input), None

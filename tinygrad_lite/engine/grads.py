@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 
 from .backward import Walk
@@ -11,7 +10,7 @@ from .errors import ShapeError
 from .graph import Node
 from .primitives import CLONE, EXPAND
 from .promotion import as_operand
-from .state import GradMode, local
+from .state import WRITING, GradMode, local
 from .tensor import Tensor, wrap
 from .writes import announce_write, write
 
@@ -34,9 +33,6 @@ def seed_for(output: Tensor, gradient: Tensor | None, caller: str) -> tuple[Node
     return node, as_operand(gradient, output.dtype)
 
 
-_ACCUMULATING = threading.RLock()  # threads that share parameters must not lose each other's gradients
-
-
 def accumulate(found: dict[Node, Tensor], create_graph: bool) -> None:
     """Add each gradient to the `.grad` of the tensor that watches its node."""
     pairs = []
@@ -47,14 +43,14 @@ def accumulate(found: dict[Node, Tensor], create_graph: bool) -> None:
                 raise ShapeError(f"a tensor changed shape from {grad.shape} to {owner.shape} before backward")
             pairs.append((owner, grad))
     traced = local.state.tracer is not None
-    with _ACCUMULATING, GradMode(create_graph):
+    with WRITING, GradMode(create_graph):
         for owner, grad in pairs:
             if traced:
                 announce_write(owner, grad)
             if grad._data.dtype is not owner.dtype:
                 grad = as_operand(grad, owner.dtype)
             if owner._grad is None:
-                owner._grad = apply(CLONE, grad) if traced or grad._node else grad
+                owner._grad = apply(CLONE, grad) if traced or grad._node or grad._data.base is not None else grad
             elif create_graph:
                 owner._grad = owner._grad + grad
             else:

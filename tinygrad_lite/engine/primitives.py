@@ -7,6 +7,7 @@ same when `vmap` puts a batch dimension in front.
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -23,14 +24,20 @@ def _unchanged(g: Value, *values: Value, **options: Any) -> Value:
     return g
 
 
-def _same(x: Array) -> Array:
-    return x
+def compact(x: Array) -> Array:
+    """The array itself or, if it is a window that would keep much more memory alive, a copy."""
+    base = x.base
+    if base is None:
+        return x
+    while (further := getattr(base, "base", None)) is not None:
+        base = further
+    return x.copy() if getattr(base, "nbytes", 0) > 1.25 * x.nbytes else x
 
 
 CONSTANT = Op("constant", lambda value: value.view())
-DETACH = Op("detach", _same, (), Kind.ELEMENTWISE, scalar="{0}")
+DETACH = Op("detach", compact, (), Kind.ELEMENTWISE, scalar="{0}")
 # Arrays are copied only when one is written to, so a clone can start out with the same one.
-CLONE = Op("clone", _same, (_unchanged,), Kind.ELEMENTWISE, scalar="{0}", reads_values=False)
+CLONE = Op("clone", compact, (_unchanged,), Kind.ELEMENTWISE, scalar="{0}", reads_values=False)
 
 ADD = Op(
     "add",
@@ -137,10 +144,12 @@ def _ones(count: int, dtype: Any) -> Array:
 def _sum(x: Array, dims: Shape, keepdim: bool) -> Array:
     shape = x.shape
     add: Any = np.add
+    if x.dtype.kind == "f" and x.itemsize == 2:
+        return add.reduce(x, dims, np.float64, keepdims=keepdim).astype(x.dtype)
     if (
         len(dims) == 1
         and len(shape) > 1
-        and x.dtype.char in "fd"
+        and x.dtype.kind == "f"
         and 0 < shape[dims[0]] <= LONG
         and x.flags.c_contiguous
     ):
@@ -151,11 +160,24 @@ def _sum(x: Array, dims: Shape, keepdim: bool) -> Array:
         if len(shape) == 2:
             total = _ones(shape[0], x.dtype).dot(x)
             return total[None] if keepdim else total
+    if x.size <= LONG or x.dtype.char != "f" or math.prod([shape[dim] for dim in dims]) <= LONG:
+        return add.reduce(x, dims, x.dtype, keepdims=keepdim)
     # NumPy adds pairwise only along contiguous memory. Across it, errors grow with the count of terms.
-    long = x.dtype.kind == "f" and (x.itemsize == 2 or (x.size > LONG and any(shape[dim] > LONG for dim in dims)))
-    if long and (x.itemsize == 2 or len(dims) < x.ndim):
+    runs = _innermost(x, dims)
+    if len(runs) < len(dims):
+        x = add.reduce(x, runs, keepdims=True) if math.prod([shape[dim] for dim in runs]) > 16 else x
         return add.reduce(x, dims, np.float64, keepdims=keepdim).astype(x.dtype)
-    return add.reduce(x, dims, x.dtype, keepdims=keepdim)
+    return add.reduce(x, dims, keepdims=keepdim)
+
+
+def _innermost(x: Array, dims: Shape) -> Shape:
+    """Those of `dims` that together make up the stretches of contiguous memory, along which NumPy adds pairwise."""
+    found, stride = [], x.itemsize
+    for dim in sorted(dims, key=lambda dim: abs(x.strides[dim])):
+        if x.strides[dim] == stride or x.shape[dim] == 1:
+            found.append(dim)
+            stride *= x.shape[dim]
+    return tuple(found)
 
 
 SUM = Op(

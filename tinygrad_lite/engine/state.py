@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import functools
 import inspect
+import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol, TypeVar
@@ -26,6 +27,12 @@ R = TypeVar("R")
 _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
 quiet = _QUIET.copy
+
+
+# Held by whatever changes a tensor or takes a view of one, so that threads lose none of each other's writes.
+WRITING = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a child process must not start with a lock that no thread will release
+    os.register_at_fork(before=WRITING.acquire, after_in_parent=WRITING.release, after_in_child=WRITING.release)
 
 
 class Scope(NamedTuple):

@@ -23,13 +23,14 @@ if TYPE_CHECKING:
 else:
     Methods = Operand
 
+VIEW_SLOTS = ("_dtype", "_own_node", "_path", "_shape", "_source", "_version", "_window")  # see views.py
 _data_of = operator.attrgetter("_data")
 
 
 class Tensor(Methods):
     """An array that records what is done with it. `tinygrad_lite.tensor` makes one."""
 
-    __slots__ = ("__dict__", "__weakref__", "_data", "_node")
+    __slots__ = ("__dict__", "__weakref__", "_data", "_node", *VIEW_SLOTS)
     _data: Array
     _node: Node | None  # None if the tensor needs no gradient
 
@@ -38,6 +39,12 @@ class Tensor(Methods):
     _leaf: Node | None = None  # kept while frozen, so that hooks survive
     _storage: Storage | None = None  # shared with views, once there are any
     _locked: str | None = None  # if set, the error that a write raises
+    _exported: Any = None  # the copy that `.numpy()` hands out
+
+    @property
+    def _shown(self) -> Array:
+        """The array, for a reader that will not keep it. For a view, that is cheaper than `_data`."""
+        return self._data
 
     @property
     def shape(self) -> Shape:
@@ -128,7 +135,7 @@ class Tensor(Methods):
 
     def _reveal(self, how: str) -> Array:
         """The values, for Python to read. `compile` and `vmap` cannot follow them there, and must know."""
-        tracer, data = local.state.tracer, self._data
+        tracer, data = local.state.tracer, self._shown
         while tracer is not None:
             tracer.reveal(data, how)
             tracer = tracer.outer
@@ -151,6 +158,8 @@ def as_tensors(node: Node) -> tuple[Any, ...]:
 
 def arrays_of(op: Op, inputs: Sequence[Tensor]) -> tuple[Array, ...]:
     try:
+        if op.touches_part:
+            return (inputs[0]._shown, *map(_data_of, inputs[1:]))
         return tuple(map(_data_of, inputs))
     except AttributeError:
         kinds = " and ".join(type(input).__name__ for input in inputs)

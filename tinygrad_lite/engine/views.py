@@ -2,29 +2,32 @@
 
 `x[0]`, `x.T`, `x.view(-1)`, `x.detach()` and `x.data` are views. A write may give a tensor a new array
 (see writes.py), so a view cannot rely on sharing memory. It remembers the steps that lead to it from a
-shared Storage, and takes them again when the storage's version has changed.
+shared Storage (see paths.py), and takes them again when the storage's version has changed.
 """
 
 from __future__ import annotations
 
 import weakref
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from .dispatch import apply
 from .dtypes import DType
-from .graph import Array, Node, move_grad_request
-from .op import Op, Options, Shape
-from .primitives import DETACH, RESHAPE, Steps, follow
-from .state import enable_grad, local, no_grad
+from .graph import SMALL, Array, Node, move_grad_request
+from .op import Op, Shape
+from .paths import LONG_PATH, extended, probe, short_cut
+from .paths import Path as Path
+from .paths import steps_of as steps_of
+from .primitives import DETACH, RESHAPE, follow
+from .state import WRITING, enable_grad, local, no_grad
 from .tensor import Tensor, wrap
+
+_new = object.__new__
 
 
 class Storage:
     """What a tensor shares with its views. It holds no graph, so a detached view keeps none alive."""
 
-    __slots__ = ("data", "locked", "owner", "readers", "version")
+    __slots__ = ("data", "exported", "locked", "owner", "readers", "version")
 
     def __init__(self, owner: Tensor) -> None:
         self.data = owner._data
@@ -33,49 +36,42 @@ class Storage:
         self.version = 0
         # Once parts are written: the views that hold a window on `data`, and must let go before the next write.
         self.readers: weakref.WeakValueDictionary[int, View] | None = None
+        self.exported: Any = None  # the copy that `.numpy()` hands out
 
     def current_owner(self) -> Tensor | None:
         """The tensor that the views look into, unless it is gone or has moved on to other data."""
         owner = self.owner()
-        return owner if owner is not None and owner._storage is self else None
+        return owner if owner is not None and owner._storage is self and not isinstance(owner, View) else None
+
+    def replace(self, data: Array) -> None:
+        self.data, self.exported = data, None
+        self.version += 1
 
 
 def storage_of(tensor: Tensor) -> Storage:
-    if tensor._storage is None:
-        tensor._storage = Storage(tensor)
-    return tensor._storage
-
-
-class Path(NamedTuple):
-    """The steps from a storage to a view, as a linked list, so that adding one copies nothing."""
-
-    before: Path | None
-    op: Op
-    options: Options
-    in_order: bool = False  # True for a reshape whose elements lie in order, with no gaps
-
-
-def steps_of(path: Path | None, start: Path | None = None) -> Steps:
-    steps = []
-    while path is not None and path is not start:
-        steps.append((path.op, path.options))
-        path = path.before
-    return tuple(reversed(steps))
+    with WRITING:
+        if tensor._storage is None:
+            tensor._storage = Storage(tensor)
+        return tensor._storage
 
 
 class View(Tensor):
-    __slots__ = ("_dtype", "_own_node", "_path", "_shape", "_source", "_version", "_window")
+    __slots__ = ()  # Tensor has them, so that any tensor can become a view (see sharing.py)
     _storage: Storage
+    _path: Path | None  # None for a view of everything
     _source: Tensor | None  # where its gradient goes; None if it is cut off from the graph
     _made_in_no_grad = False
 
-    def __init__(self, result: Tensor, of: Tensor, path: Path | None, connected: bool) -> None:
-        self._storage, self._path, self._source = storage_of(of), path, (of if connected else None)
-        self._shape, self._dtype = result._data.shape, result._data.dtype
-        self._hold(result._data, result._node)
+    def _look(self, storage: Storage, path: Path | None, source: Tensor | None, result: Tensor) -> None:
+        """Show what `path` leads to, which for now is `result`."""
+        self._storage, self._path, self._source = storage, path, source
+        window = result._data
+        self._shape, self._dtype = window.shape, window.dtype
+        self._hold(window, result._node)
 
     def _hold(self, window: Array, node: Node | None) -> None:
-        self._window, self._own_node, self._version = window, node, self._storage.version
+        self._window, self._own_node = window, node
+        self._version = self._storage.version
         if self._storage.readers is not None:
             self._storage.readers[id(self)] = self
 
@@ -92,19 +88,30 @@ class View(Tensor):
         return self._dtype  # type: ignore[no-any-return]
 
     @property
+    def _shown(self) -> Array:
+        window = self._window
+        if window is None or self._version != self._storage.version:
+            with WRITING:
+                self._catch_up()
+                return self._window
+        return window
+
+    @property
     def _data(self) -> Array:
-        storage = self._storage
-        if self._version != storage.version:
-            self._catch_up()
-        # The graph may keep what it gets here. One kept row must not make each later write copy the buffer.
-        if storage.readers is not None and self._window.size < storage.data.size and not local.state.tracer:
-            return self._window.copy()
-        return self._window
+        window, storage = self._shown, self._storage
+        if window.size < storage.data.size and (storage.readers is not None or window.size <= SMALL):
+            # The graph may keep what it gets here, and a small array for good. One kept row must neither hold
+            # the whole buffer nor make each later write copy it.
+            state = local.state
+            if state.grad_enabled and state.tracer is None:
+                return window.copy()
+        return window
 
     @property
     def _node(self) -> Node | None:
         if self._version != self._storage.version:
-            self._catch_up()
+            with WRITING:
+                self._catch_up()
         return self._own_node
 
     @_node.setter
@@ -117,68 +124,103 @@ class View(Tensor):
         view: Tensor | None = self
         while isinstance(view, View) and view._version != self._storage.version:
             stale.append(view)
-            view = view._source
+            view = source_of(view)
         for view in reversed(stale):
-            source, path, node = view._source, view._path, view._own_node
-            if source is None or path is None or source._storage is not view._storage:
+            source, path, node = source_of(view), view._path, view._own_node
+            if source is None or path is None:
                 with no_grad():
-                    result = follow(apply(DETACH, wrap(view._storage.data)), steps_of(path))
+                    result = follow(_cut_off(view._storage.data), steps_of(path))
             else:
                 with enable_grad():
-                    result = apply(path.op, bare(source), **path.options)
+                    result = apply(path.op, source, **path.options)
                 if source._node is not (node and node.parents[0]):
                     move_grad_request(node, result._node)
                     node = result._node
             view._hold(result._data, node)
 
 
+def source_of(tensor: Tensor) -> Tensor | None:
+    """The tensor one step before a view, if the view is in its graph and it has not moved on to other data."""
+    if not isinstance(tensor, View) or (source := tensor._source) is None or tensor._path is None:
+        return None
+    return source if source._storage is tensor._storage and path_of(source) is tensor._path.before else None
+
+
+def top_of(tensor: Tensor) -> Tensor:
+    """The first of the tensors that lead to this one. A write to a view changes that tensor's node."""
+    while (source := source_of(tensor)) is not None:
+        tensor = source
+    return tensor
+
+
 def bare(tensor: Tensor) -> Tensor:
     """The tensor as it is now, as a plain Tensor that later writes do not reach."""
     node = tensor._node
-    return wrap(tensor._window if isinstance(tensor, View) else tensor._data, node)
+    return wrap(tensor._shown, node)
 
 
 def path_of(tensor: Tensor) -> Path | None:
     return tensor._path if isinstance(tensor, View) else None
 
 
+def layout(tensor: Tensor) -> Array:
+    """An array, never filled, with the strides that the tensor has when its storage is in order."""
+    return probe(tensor.shape if tensor._storage is None else tensor._storage.data.shape, path_of(tensor))
+
+
 def view(op: Op, tensor: Tensor, **options: Any) -> Tensor:
     """Run a view op. The result shares later writes with `tensor`."""
-    before = path_of(tensor)
-    result = apply(op, tensor if before is None else bare(tensor), **options)
-    in_order = op is RESHAPE and (before is None or before.in_order)
-    if op is RESHAPE and not in_order:
-        try:
-            in_order = layout(tensor).reshape(result.shape, copy=False).flags.c_contiguous
-        except ValueError:  # as in PyTorch, a reshape is a copy if no strides can express it
-            return result
-    return view_along(Path(before, op, options, in_order), tensor, result)
+    with WRITING:
+        before = path_of(tensor)
+        result = apply(op, tensor, **options)
+        in_order = op is RESHAPE and (before is None or before.in_order)
+        if op is RESHAPE and not in_order:
+            try:
+                in_order = layout(tensor).reshape(result.shape, copy=False).flags.c_contiguous
+            except ValueError:  # as in PyTorch, a reshape is a copy if no strides can express it
+                return result
+        return view_along(extended(before, op, options, in_order), tensor, result)
 
 
 def view_along(path: Path, tensor: Tensor, result: Tensor) -> View:
-    if local.state.grad_enabled:
-        return View(result, tensor, path, connected=True)
-    made = View(result, tensor, path, connected=False)
-    made._made_in_no_grad = True
+    connected = local.state.grad_enabled
+    made: View = _new(View)
+    made._look(tensor._storage or storage_of(tensor), path, tensor if connected else None, result)
+    if not connected:
+        made._made_in_no_grad = True
+    if path.length >= LONG_PATH and path.length.bit_count() == 1:  # ever more rarely, if it cannot be done
+        _shorten(made)
     return made
 
 
-def layout(tensor: Tensor) -> Array:
-    """An array, never filled, with the strides that the tensor has when its storage is in order.
+def _shorten(made: View) -> None:
+    """Replace a long path by a short one that leads to the same elements, from the same graph."""
+    top = top_of(made)
+    start, shape = (None, made._storage.data.shape) if top is made else (path_of(top), top.shape)
+    if local.state.tracer is not None or (start is not None and not layout(top).flags.c_contiguous):
+        return
+    assert made._path is not None
+    if steps := short_cut(shape, made._path, start):
+        (flatten, flat), (stride, strides) = steps
+        if top is made:
+            made._path = extended(extended(None, flatten, flat, in_order=True), stride, strides)
+        else:
+            made._source = view(flatten, top, **flat)
+            made._path = extended(path_of(made._source), stride, strides)
 
-    What is a view must not depend on how NumPy happened to lay out a result.
-    """
-    start = path = path_of(tensor)
-    while start is not None and not start.in_order:
-        start = start.before
-    probe = np.empty(storage_of(tensor).data.shape if start is None else start.options["shape"], bool)
-    for op, options in steps_of(path, start):
-        if "key" in options:  # which row a tensor picks makes no difference to strides
-            options = {"key": tuple([0 if isinstance(part, Tensor) else part for part in options["key"]])}
-        probe = op.forward(probe, **options)
-    return probe
+
+def _cut_off(data: Array) -> Tensor:
+    """A tracer must see where the gradient stops. Without one, there is nothing to do."""
+    return wrap(data) if local.state.tracer is None else apply(DETACH, wrap(data))
 
 
 def detach(input: Tensor) -> Tensor:
     """The same values, cut off from the graph."""
-    return View(apply(DETACH, bare(input)), input, path_of(input), connected=False)
+    with WRITING:
+        path = path_of(input)
+        result = wrap(input._shown) if local.state.tracer is None else apply(DETACH, bare(input))
+        made: View = _new(View)
+        made._look(storage_of(input), path, None, result)
+        if path is not None and path.length >= LONG_PATH:
+            _shorten(made)
+        return made

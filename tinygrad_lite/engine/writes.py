@@ -3,7 +3,7 @@
 The one rule: an array is never changed while anything else can see it. A write to a whole tensor gives it
 a new array. A write to a part happens in place if the tensor is the array's only holder, and on a copy if
 not. So whatever the graph saved, or `.numpy()` handed out, stays as it was, and there is nothing to check
-in the backward pass.
+in the backward pass. Threads take turns to write.
 """
 
 from __future__ import annotations
@@ -18,10 +18,12 @@ from .dispatch import apply, record
 from .errors import ShapeError, failure
 from .graph import LEAF, SMALL, Array, Node, move_grad_request
 from .op import Op
-from .primitives import ASSIGN, CLONE, EXPAND, Steps
-from .state import local, no_grad, quiet
+from .paths import Path, steps_of
+from .primitives import ASSIGN, CLONE, EXPAND, Steps, compact
+from .sharing import settle, why_locked
+from .state import WRITING, local, no_grad, quiet
 from .tensor import Tensor, wrap
-from .views import Path, View, bare, path_of, steps_of
+from .views import View, bare, path_of, top_of
 
 
 def holders(tensor: Tensor) -> int:
@@ -47,14 +49,14 @@ def store(tensor: Tensor, data: Array, node: Node | None) -> None:
         move_grad_request(tensor._node, node)
         tensor._node = node
     if tensor._storage is not None:
-        tensor._storage.data = data
-        tensor._storage.version += 1
+        tensor._storage.replace(data)
 
 
 def update(tensor: Tensor, op: Op, *inputs: Tensor, **options: Any) -> None:
     """`tensor = op(tensor, *inputs)` for an op that changes a part, in time proportional to that part."""
     state = local.state
-    args = tuple([other._data for other in inputs])  # held from here on, in case they look into `tensor`
+    # Held from here on, in case they look into `tensor`. A copy of a small part is cheaper than one of the whole.
+    args = tuple([other._shown if state.tracer else compact(other._shown) for other in inputs])
     inputs = tuple([wrap(arg, other._node) for arg, other in zip(args, inputs, strict=True)])
     _let_go_of_windows(tensor)
     if state.tracer is not None or not owns_array(tensor):
@@ -81,7 +83,7 @@ def _let_go_of_windows(tensor: Tensor) -> None:
         storage.readers = weakref.WeakValueDictionary()
     while storage.readers:
         reader = storage.readers.popitem()[1]
-        reader._window, reader._version = None, -1
+        reader._version, reader._window = -1, None
 
 
 class Change(NamedTuple):
@@ -100,12 +102,20 @@ class Change(NamedTuple):
 def write(target: Tensor, value: Tensor, *where: Any) -> None:
     """Put `value`, which has the target's dtype, into `target`, or into part of it (see Change)."""
     state = local.state
-    if not (where or state.grad_enabled or state.tracer or target._storage or target._locked):
-        data = value._data
-        if data.shape == target._data.shape:  # as in every optimizer's step, there is nothing to check or to tell
-            target._data = data
-            return
-    change = Change(value, *where)
+    with WRITING:
+        if where or state.grad_enabled or state.tracer or target._locked or isinstance(target, View):
+            _write(target, Change(value, *where))
+        elif (data := value._shown).shape != target._data.shape:
+            _write(target, Change(value))
+        else:  # as in every optimizer's step, there is nothing to check
+            target._data = data if data.base is None else compact(data)
+            if target._storage is not None:
+                target._storage.replace(target._data)
+
+
+def _write(target: Tensor, change: Change) -> None:
+    state, value = local.state, change.value
+    settle(target)
     top = check_write(target, value, *change.indices)
     recording = state.grad_enabled and (top._node is not None or value._node is not None)
     if not isinstance(target, View):
@@ -124,12 +134,9 @@ def write(target: Tensor, value: Tensor, *where: Any) -> None:
 def check_write(target: Tensor, *inputs: Tensor) -> Tensor:
     """Refuse a write that cannot be right. Returns the tensor whose node the write would replace."""
     state = local.state
-    locked = target._locked or (target._storage and target._storage.locked)
-    if locked:
+    if locked := why_locked(target):
         raise RuntimeError(locked)
-    top = target
-    while isinstance(top, View) and top._source is not None and top._source._storage is top._storage:
-        top = top._source
+    top = top_of(target)
     if state.grad_enabled and top._node is not None and top._node.op is LEAF:
         raise RuntimeError(
             "cannot write to a leaf that requires a gradient, or to a view of one: its gradient would lose "
@@ -174,6 +181,11 @@ def _make(tensor: Tensor, change: Change) -> None:
         return
     if value.shape != tensor.shape:
         value = apply(EXPAND, value, shape=tensor.shape)
-    elif not local.state.grad_enabled and value._node is not None and local.state.tracer is not None:
-        value = apply(CLONE, value)  # a tracer must see that the gradient stops here
-    store(tensor, value._data, value._node if local.state.grad_enabled else tensor._node)
+    state = local.state
+    if state.tracer is None:
+        data = compact(value._shown)
+    else:  # it must see where the gradient stops, and it knows a value by its array, so a copy must be an op
+        stops = not state.grad_enabled and value._node is not None
+        value = apply(CLONE, value) if stops or compact(value._shown) is not value._shown else value
+        data = value._shown
+    store(tensor, data, value._node if state.grad_enabled else tensor._node)

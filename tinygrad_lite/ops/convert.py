@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
-from ..engine.dispatch import apply, as_operand, import_data
-from ..engine.dtypes import DType, as_dtype, boolean, get_default_dtype, int64
+from ..engine.dispatch import apply, as_operand
+from ..engine.dtypes import SUPPORTED, DType, as_dtype, boolean, get_default_dtype, int64
 from ..engine.errors import DTypeError, OutOfRangeError, ShapeError
 from ..engine.primitives import CAST, DETACH
-from ..engine.state import is_grad_enabled, local
+from ..engine.promotion import import_data
+from ..engine.sharing import plain_class
+from ..engine.state import local
 from ..engine.tensor import Tensor
-from ..engine.views import View
 from .arguments import axis_of, check_device
 from .arguments import device as Device
+from .arrays import as_array as as_array
+from .arrays import dlpack as dlpack
+from .arrays import numpy as numpy
+from .copies import attributes_of, new_leaf
+from .copies import deepcopy as deepcopy
 from .create import tensor, zeros
 
 
@@ -76,9 +81,20 @@ def to(
     return apply(CAST, self, dtype=dtype) if copy else as_operand(self, dtype)
 
 
-def as_type(self: Tensor, dtype: Any) -> Tensor:
-    """Convert to a dtype, or to that of a class such as `FloatTensor`."""
-    return as_operand(self, as_dtype(dtype))
+_KINDS = ("Bool", "Byte", "Char", "Short", "Int", "Long", "Half", "Float", "Double")
+TYPE_NAMES = {dtype: f"torch.{kind}Tensor" for dtype, kind in zip(SUPPORTED, _KINDS, strict=True)}
+
+
+@overload
+def as_type(self: Any) -> str: ...
+@overload
+def as_type(self: Any, dtype: Any) -> Tensor: ...
+def as_type(self: Any, dtype: Any = None) -> Tensor | str:
+    """Convert to a dtype, or to that of a class such as `FloatTensor` or of its name. With neither, that name."""
+    if dtype is None:
+        return TYPE_NAMES[self.dtype]
+    named = [known for known, name in TYPE_NAMES.items() if isinstance(dtype, str) and dtype == name]
+    return as_operand(self, named[0] if named else as_dtype(dtype))
 
 
 def tensor_class(name: str, dtype: DType) -> type:
@@ -94,7 +110,7 @@ def tensor_class(name: str, dtype: DType) -> type:
     return Typed(name, (), {"dtype": dtype, "__doc__": f"`{name}(data)` or `{name}(*sizes)`: a tensor of {dtype}."})
 
 
-def converter(dtype: DType) -> Callable[[Tensor], Tensor]:
+def converter(dtype: DType) -> Callable[..., Tensor]:
     def convert(self: Tensor, memory_format: object = None) -> Tensor:
         return as_operand(self, dtype)
 
@@ -102,7 +118,11 @@ def converter(dtype: DType) -> Callable[[Tensor], Tensor]:
     return convert
 
 
-def size(self: Tensor, dim: int | None = None) -> Any:
+@overload
+def size(self: Any) -> Sizes: ...
+@overload
+def size(self: Any, dim: int) -> int: ...
+def size(self: Any, dim: int | None = None) -> Sizes | int:
     """The shape, or one size of it."""
     if dim is not None and not self.ndim:
         raise OutOfRangeError("size: a 0-d tensor has no dimensions")
@@ -163,32 +183,6 @@ def tolist(self: Tensor) -> Any:
     return self._reveal(".tolist()").tolist()
 
 
-LARGEST_COPY = 1 << 22  # bytes
-
-
-def numpy(self: Tensor, *, force: bool = False) -> np.ndarray[Any, Any]:
-    """The values now, as a read-only array. `.numpy().copy()` gives one to write to."""
-    if self.requires_grad and is_grad_enabled() and not force:
-        raise RuntimeError(
-            "NumPy cannot carry this tensor's gradient. Use tinygrad_lite's own functions (stack, to make one "
-            "tensor of several), or .detach() first if no gradient is wanted"
-        )
-    local.state.reads += 1
-    data = np.asarray(self._reveal(".numpy()"))
-    # `np.add.at` and `torch.from_numpy` ignore "read-only". A copy is proof against them, and cheap up to here.
-    data = data.copy() if data.nbytes <= LARGEST_COPY else data
-    # Through a read-only buffer, so that not even `flags.writeable = True` opens it.
-    return np.asarray(data.data.toreadonly())
-
-
-def as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-    return np.array(numpy(self), dtype, copy=copy)
-
-
-def dlpack(self: Tensor, **options: Any) -> Any:
-    return numpy(self).copy().__dlpack__(**options)  # a copy: most consumers ignore "read-only"
-
-
 def represent(self: Tensor) -> str:
     data = np.asarray(self._reveal("printing a tensor"))
     parts = [np.array2string(data, precision=4, separator=", ", prefix="tensor(", floatmode="maxprec_equal")]
@@ -206,32 +200,12 @@ def formatted(self: Tensor, spec: str) -> str:
 
 
 def _rebuilt(kind: type[Tensor], data: np.ndarray[Any, Any], requires_grad: bool) -> Tensor:
-    tensor = object.__new__(kind)
-    tensor._data, tensor._node = import_data(data)._data, None
-    return tensor.requires_grad_(requires_grad)
-
-
-_NOT_COPIED = ("_leaf", "_storage", "_locked", "_made_in_no_grad")
-
-
-def _kind_and_attributes(tensor: Tensor) -> tuple[type[Tensor], dict[str, Any]]:
-    own = {name: value for name, value in vars(tensor).items() if name not in _NOT_COPIED}
-    return (Tensor if isinstance(tensor, View) else type(tensor)), own
+    return new_leaf(kind, import_data(data)._data, requires_grad)
 
 
 def reduce_for_pickle(self: Tensor) -> tuple[Any, ...]:
-    kind, attributes = _kind_and_attributes(self)
-    return _rebuilt, (kind, np.array(self._reveal("pickling a tensor")), self.requires_grad), attributes
-
-
-def deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:
-    if not self.is_leaf:
-        raise RuntimeError("deepcopy would cut this tensor from its graph; use .clone(), or .detach() it first")
-    kind, attributes = _kind_and_attributes(self)
-    memo[id(self)] = result = object.__new__(kind)
-    result._data, result._node = apply(DETACH, self)._data, None
-    vars(result).update(copy.deepcopy(attributes, memo))
-    return result.requires_grad_(self.requires_grad)
+    values = np.array(self._reveal("pickling a tensor"))
+    return _rebuilt, (plain_class(self), values, self.requires_grad), attributes_of(self)
 
 
 def snapshot(tensor: Tensor, why_locked: str) -> Tensor:

@@ -6,39 +6,37 @@ Each computes its result like any other op, and hands it to `engine.writes.write
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 
 from ..engine.dispatch import apply, as_operand
 from ..engine.dtypes import CATEGORY
 from ..engine.errors import DTypeError, ShapeError
 from ..engine.op import Op
 from ..engine.primitives import DETACH
-from ..engine.state import enable_grad, no_grad
-from ..engine.tensor import Tensor, wrap
+from ..engine.sharing import is_shared, share
+from ..engine.state import WRITING, enable_grad, no_grad
+from ..engine.tensor import Tensor
 from ..engine.views import View, bare, path_of
 from ..engine.writes import check_write, store, write
 from . import random
 from .index import ADD_AT, PUT, scaled, scatter_op, scatter_operands, slice_indices
 from .subscript import fitted, whole
 
+P = ParamSpec("P")
 
-def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+
+def in_place(function: Callable[Concatenate[Any, P], Tensor]) -> Callable[Concatenate[Any, P], Tensor]:
     """The method that stores `function(tensor, ...)` in the tensor."""
     name = function.__name__
 
-    def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        result = function(self, *args, **kwargs)
-        new, old = result._data, self._data
-        if new.shape != old.shape:
-            raise ShapeError(f"{name}_: a result of shape {result.shape} does not fit in place of shape {self.shape}")
-        if new.dtype is not old.dtype:
-            if CATEGORY[result.dtype.kind] > CATEGORY[self.dtype.kind]:
-                raise DTypeError(
-                    f"{name}_: a {result.dtype} result does not fit in {self.dtype}; write x = x.{name}(...)"
-                )
-            result = as_operand(result, self.dtype)
-        del old  # a write to a view is in place only if nothing looks into the array
-        write(self, result)
+    def method(self: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor:
+        with WRITING:  # from the read to the write, or another thread's write could fall between them
+            result = function(self, *args, **kwargs)
+            new, old = result._data, self._shown
+            if new.shape != old.shape or new.dtype is not old.dtype:
+                result = _fitted_in_place(name, self, result)
+            del new, old  # a write to a view is in place only if nothing looks into the array
+            write(self, result)
         return self
 
     method.__name__ = method.__qualname__ = f"{name}_"
@@ -47,15 +45,23 @@ def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return method
 
 
-def reshaping(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _fitted_in_place(name: str, target: Tensor, result: Tensor) -> Tensor:
+    if result.shape != target.shape:
+        raise ShapeError(f"{name}_: a result of shape {result.shape} does not fit in place of shape {target.shape}")
+    if CATEGORY[result.dtype.kind] > CATEGORY[target.dtype.kind]:
+        raise DTypeError(f"{name}_: a {result.dtype} result does not fit in {target.dtype}; write x = x.{name}(...)")
+    return as_operand(result, target.dtype)
+
+
+def reshaping(function: Callable[Concatenate[Any, P], Tensor]) -> Callable[Concatenate[Any, P], Tensor]:
     """The method that gives the tensor itself the shape of the view `function(tensor, ...)`."""
     name = function.__name__
 
-    def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    def method(self: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor:
         # Views find their elements by the storage's shape, and a leaf's gradient has the leaf's shape.
-        if self._storage is not None or (self.requires_grad and self.is_leaf):
+        if isinstance(self, View) or is_shared(self) or (self.requires_grad and self.is_leaf):
             raise RuntimeError(
-                f"{name}_: a view, a tensor that has had views and a leaf that requires a gradient keep their "
+                f"{name}_: a view, a tensor that has views and a leaf that requires a gradient keep their "
                 f"shapes; write x = x.{name}(...)"
             )
         check_write(self)
@@ -101,7 +107,8 @@ def fill_diagonal_(self: Tensor, fill_value: float) -> Tensor:
 def _write_at(self: Tensor, op: Op, values: Tensor, *indices: Tensor) -> Tensor:
     target = self if self.ndim else self.unsqueeze(0)
     if op is ADD_AT and path_of(target) is not None:
-        write(target, apply(op, target, values, *indices))
+        with WRITING:
+            write(target, apply(op, target, values, *indices))
     else:
         write(target, values, (), op, indices)
     return self
@@ -159,7 +166,7 @@ def uniform_(self: Tensor, a: float = 0.0, b: float = 1.0, *, generator: random.
     if a > b:
         raise ValueError(f"uniform_: the range from {a} to {b} is empty")
     check_write(self)  # before the generator moves on
-    return copy_(self, random.rand_like(self, generator=generator) * (b - a) + a)
+    return copy_(self, random.uniform(self.shape, a, b, self.dtype, generator))
 
 
 def normal_(self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: random.Generator | None = None) -> Tensor:
@@ -186,13 +193,13 @@ def detach_(self: Tensor) -> Tensor:
 
 
 def set_data(self: Tensor, value: Tensor) -> None:
-    """`x.data = value`: other values, even of another shape or dtype, for the same tensor in the same graph.
+    """`x.data = value`: from now on x shares those values, of any shape and dtype. It keeps its place in the graph.
 
     It is not a write: earlier views keep the old values, so `old = x.data; x.data = new; x.data = old` restores.
     """
     if not isinstance(value, Tensor):
         raise TypeError(f".data must be a Tensor, not {type(value).__name__}; use tensor(...)")
-    if self._storage is not None and value._storage is self._storage and path_of(value) is path_of(self):
+    if value is self or (self._storage and value._storage is self._storage and path_of(value) is path_of(self)):
         return  # the last step of `x.data -= step`
     if self.requires_grad and value.dtype.kind != "f":
         raise DTypeError(f"a tensor that requires a gradient cannot take {value.dtype} data")
@@ -200,11 +207,6 @@ def set_data(self: Tensor, value: Tensor) -> None:
         raise ShapeError(f"the result of an op must stay {self.dtype} {self.shape}; .detach() it first")
     with no_grad():
         check_write(self, value)
-    fresh = apply(DETACH, value)
-    if isinstance(self, View):
-        View.__init__(self, wrap(fresh._data, self._node), fresh, None, connected=False)
-    else:
-        self._storage = None
-        store(self, fresh._data, self._node)
+    share(self, value)
     if self._grad is not None:
         self._grad = as_operand(self._grad, self.dtype) if self._grad.shape == self.shape else None

@@ -14,8 +14,9 @@ from ..engine.dispatch import apply, as_int, as_operand, import_data, result_dty
 from ..engine.dtypes import boolean, int64, uint8
 from ..engine.errors import OutOfRangeError, ShapeError
 from ..engine.op import Shape
+from ..engine.paths import extended
 from ..engine.primitives import RESHAPE, Steps, follow
-from ..engine.state import local
+from ..engine.state import WRITING, local
 from ..engine.tensor import Tensor
 from ..engine.writes import write
 from .elementwise import masked_fill
@@ -113,7 +114,8 @@ def _slice(input: Tensor, key: Key) -> Tensor:
     as_vectors = tuple([part[None] if isinstance(part, Tensor) else part for part in key])
     parsed = parse(input.shape, as_vectors)
     taken = apply(TAKE, follow(input, parsed.steps()), *[key[position] for position in traced])
-    path = views.Path(views.path_of(input), SLICE, {"key": key})
+    plain = tuple([0 if isinstance(part, Tensor) else part for part in key])  # any row has the same strides
+    path = extended(views.path_of(input), SLICE, {"key": key})._replace(plain_options={"key": plain})
     return views.view_along(path, input, taken)
 
 
@@ -145,7 +147,8 @@ def setitem(input: Tensor, key: Any, value: Any) -> None:
     result_dtype("assignment", (value,))  # refuses what is not a number
     value = as_operand(value, input.dtype)
     if isinstance(key, Tensor) and key.dtype == boolean and key.shape == input.shape and value.ndim == 0:
-        write(input, masked_fill(input, key, value))  # the same, without a shape that depends on values
+        with WRITING:
+            write(input, masked_fill(input, key, value))  # the same, without a shape that depends on values
         return
     parsed = parse(input.shape, key)
     if any(isinstance(part, Tensor) for part in parsed.basic):
