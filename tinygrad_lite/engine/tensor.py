@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 else:
     Methods = Operand
 
-VIEW_SLOTS = ("_dtype", "_own_node", "_path", "_shape", "_source", "_version", "_window")  # see views.py
+# Room for being a view (see views.py).
+VIEW_SLOTS = ("_dtype", "_own_node", "_path", "_shape", "_source", "_version", "_viewed", "_window")
 _data_of = operator.attrgetter("_data")
 
 
@@ -91,7 +92,7 @@ class Tensor(Methods):
         if requires_grad and self._leaf is None:
             self._leaf = leaf_node(self)
         self._node = self._leaf if requires_grad else None
-        if self._storage is not None:  # its views join or leave the graph with it
+        if self._storage is not None and hasattr(self, "_viewed"):  # its views join or leave the graph with it
             self._storage.version += 1
         return self
 

@@ -186,7 +186,9 @@ def view_along(path: Path, tensor: Tensor, result: Tensor) -> View:
     connected = local.state.grad_enabled
     made: View = _new(View)
     made._look(tensor._storage or storage_of(tensor), path, tensor if connected else None, result)
-    if not connected:
+    if connected:
+        tensor._viewed = True  # type: ignore[attr-defined]
+    else:
         made._made_in_no_grad = True
     if path.length >= LONG_PATH and path.length.bit_count() == 1:  # ever more rarely, if it cannot be done
         _shorten(made)

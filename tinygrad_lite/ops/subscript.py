@@ -16,6 +16,7 @@ from ..engine.errors import OutOfRangeError, ShapeError
 from ..engine.op import Shape
 from ..engine.paths import extended
 from ..engine.primitives import RESHAPE, Steps, follow
+from ..engine.promotion import LiveNumber
 from ..engine.state import WRITING, local
 from ..engine.tensor import Tensor
 from ..engine.writes import write
@@ -74,7 +75,8 @@ def _width(part: Any) -> int:
     return int(part is not None and part is not ...)
 
 
-def parse(shape: Shape, key: Any) -> Parsed:
+def parse(shape: Shape, key: Any, scalars_too: bool = False) -> Parsed:
+    """With `scalars_too`, a 0-d tensor counts as an index tensor and not as an integer."""
     parts = [_part(part) for part in (key if isinstance(key, tuple) else (key,))]
     spare = len(shape) - sum(map(_width, parts))
     ellipses = sum(part is ... for part in parts)
@@ -85,9 +87,9 @@ def parse(shape: Shape, key: Any) -> Parsed:
     indices: list[Tensor] = []
     ndim = dim = 0
     for part in parts if ellipses else [*parts, ...]:
-        if isinstance(part, Tensor) and (part.ndim or part.dtype == boolean):
+        if isinstance(part, Tensor) and (part.ndim or part.dtype == boolean or scalars_too):
             found = _positions(part, shape[dim : dim + part.ndim]) if part.dtype == boolean else [part]
-            basic += [ALL if part.ndim else None] * len(found)
+            basic += [None if part.dtype == boolean and not part.ndim else ALL] * len(found)
             axes += range(ndim, ndim + len(found))
             indices += found
             ndim += len(found)
@@ -150,8 +152,13 @@ def setitem(input: Tensor, key: Any, value: Any) -> None:
         with WRITING:
             write(input, masked_fill(input, key, value))  # the same, without a shape that depends on values
         return
+    # Under `compile`, a position that changes between calls is an input, like a 0-d tensor.
+    parts = key if isinstance(key, tuple) else (key,)
+    key = tuple([x.as_tensor(int64) if isinstance(x, LiveNumber) and isinstance(x, int) else x for x in parts])
     parsed = parse(input.shape, key)
-    if any(isinstance(part, Tensor) for part in parsed.basic):
+    if not parsed.indices and any(isinstance(part, Tensor) for part in parsed.basic):
+        parsed = parse(input.shape, key, scalars_too=True)  # a tracer can follow this without reading the position
+    elif any(isinstance(part, Tensor) for part in parsed.basic):
         key = tuple([int(part) if isinstance(part, Tensor) else part for part in parsed.basic])
         parsed = parsed._replace(basic=key)
     try:
