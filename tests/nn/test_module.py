@@ -95,11 +95,43 @@ def test_a_parameter_cannot_be_lost_by_assignment():
 def test_a_write_meant_for_a_parameter_is_not_lost():
     start = tl.zeros(2)
     parameter = nn.Parameter(start)
-    with pytest.raises(RuntimeError, match="Parameter itself"):
-        nn.init.ones_(start)
-    for source in parameter, parameter.data:
-        nn.init.ones_(nn.Parameter(source))
-    assert nn.init.constant_(parameter, 2).tolist() == [2, 2] and start.tolist() == [0, 0]
+    for number, source in enumerate([start, nn.Parameter(parameter), nn.Parameter(parameter.data)], 1):
+        nn.init.constant_(source, number)
+        assert parameter.tolist() == start.tolist() == [number, number]
+
+
+def test_loading_into_members_that_share_their_values():
+    model, whole = nn.Module(), tl.zeros(2, 2)
+    model.row, model.spread = members = nn.Parameter(whole[0]), nn.Parameter(tl.zeros(1).expand(2))
+    model.register_buffer("other_row", whole[1])
+    model.register_buffer("repeated", tl.zeros(1).expand(2))
+    state = {name: tl.tensor([1.0, 2.0]) * number for number, name in enumerate(model.state_dict(), 1)}
+    model.load_state_dict(state)
+    assert all(tl.equal(found, state[name]) for name, found in model.state_dict().items())
+    assert whole.tolist() == [[1, 2], [3, 6]] and model.row is members[0] and model.spread is members[1]
+
+
+def test_zero_grad_can_keep_the_gradient_tensor():
+    layer = nn.Linear(1, 1)
+    layer(tl.ones(1)).backward()
+    grad = layer.bias.grad
+    layer.zero_grad(set_to_none=False)
+    assert grad is layer.bias.grad and grad.item() == 0
+
+
+def test_the_private_dicts_of_members_can_be_written():
+    model = nn.Sequential(nn.Linear(1, 1), nn.ReLU())
+    model._modules["1"], model._modules["last"] = nn.Tanh(), nn.Threshold(5, 7)
+    del model._modules["0"]
+    assert [type(layer) for layer in model] == [nn.Tanh, nn.Threshold] and model(tl.ones(1)).item() == 7
+
+
+def test_bilinear_and_dirac():
+    layer, a, b = nn.Bilinear(2, 3, 4), tl.randn(5, 2), tl.randn(5, 3)
+    assert tl.allclose(layer(a, b)[:, 1], ((a @ layer.weight[1]) * b).sum(1) + layer.bias[1], atol=1e-6)
+    conv, x = nn.Conv1d(4, 4, 3, padding=1, groups=2, bias=False), tl.randn(1, 4, 5)
+    nn.init.dirac_(conv.weight, groups=2)
+    assert tl.allclose(conv(x), x)
 
 
 def test_buffers_follow_assignment_and_deletion():

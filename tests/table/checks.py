@@ -3,8 +3,10 @@
 import numpy as np
 
 import tinygrad_lite as tl
-from tinygrad_lite.engine.backward import Walk, seed_for
+from tinygrad_lite.engine.backward import Walk
 from tinygrad_lite.engine.dispatch import Tracer
+from tinygrad_lite.engine.grads import seed_for
+from tinygrad_lite.engine.views import View
 
 STEP = 1e-6
 
@@ -227,7 +229,19 @@ def ops_used(case, order=2):
     return census.seen
 
 
+def memory_kept(case):
+    """A result that is not a view keeps little more memory alive than it shows."""
+    with tl.no_grad():
+        outputs = run(case, tensors(case.inputs))
+    for out in outputs:
+        whole = out._data
+        while getattr(whole, "base", None) is not None:
+            whole = whole.base
+        assert isinstance(out, View) or not out.numel() or getattr(whole, "nbytes", 0) <= 2 * out.nbytes + 1024
+
+
 def at_full_size(case):
     """Among thousands of numbers some nearly tie, so this leaves out differences, and float32's values."""
     values_and_dtypes(case, float32_values=False)
     forward_mode(case)
+    memory_kept(case)

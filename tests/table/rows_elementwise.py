@@ -163,6 +163,16 @@ def _(d):
     )
 
 
+@row("add: the old order of arguments")
+def _(d):
+    shape = d.shape()
+    return Case(
+        lambda a, b: [a.add(3, b), a.clone().sub_(3, b), a.addcmul(3, a, b), a.clone().addcdiv_(3, a, b)],
+        lambda a, b: [a + 3 * b, a - 3 * b, a + 3 * a * b, a + 3 * a / b],
+        *(d.floats(shape), d.floats(shape, *POSITIVE)),
+    )
+
+
 @row("clamp", "clamp_")
 def _(d):
     shape = d.shape()

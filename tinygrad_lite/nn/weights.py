@@ -7,9 +7,12 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from ..engine.dispatch import import_data
+from ..engine.paths import steps_of
+from ..engine.primitives import EXPAND
+from ..engine.sharing import why_locked
 from ..engine.state import no_grad
 from ..engine.tensor import Tensor
-from ..engine.views import View
+from ..engine.views import path_of
 from .members import SAVED, Holder, Member, Role, all_members
 from .parameter import Parameter
 
@@ -71,7 +74,7 @@ def load(module: Holder, state: Mapping[str, Any], strict: bool, assign: bool) -
             problems.append(problem)
             continue
         # A copy, in case `state` holds the module's own tensors under other names.
-        first_name, first = values.setdefault(id(member.value), (member.name, Tensor(value)))
+        first_name, first = values.setdefault(id(member.value), (member.name, value.detach().clone()))
         if first_name != member.name and not _same(first, value):
             problems.append(f"{first_name!r} and {member.name!r} are one tied tensor, but are given different values")
     if problems:
@@ -88,10 +91,15 @@ def _holding(tensor: Tensor, value: Tensor, assign: bool) -> Tensor:
     """`tensor` itself with the new values or, where it may not be written to, a replacement."""
     if assign and isinstance(tensor, Parameter):
         return Parameter(value.to(tensor.dtype) if value.dtype.kind != "f" else value, tensor.requires_grad)
-    if assign or isinstance(tensor, View) or tensor._locked:
-        return value if assign else value.to(tensor.dtype)
-    with no_grad():
-        return tensor.copy_(value)
+    if assign:
+        return value
+    if not why_locked(tensor) and all(op is not EXPAND for op, _ in steps_of(path_of(tensor))):
+        with no_grad():
+            return tensor.copy_(value)
+    if not isinstance(tensor, Parameter):
+        return value.to(tensor.dtype)
+    tensor.data = value.to(tensor.dtype)  # the same object, which an optimizer may hold
+    return tensor
 
 
 @contextmanager

@@ -14,14 +14,15 @@ import numpy as np
 from ..engine.dispatch import TensorLike, apply, as_operand, binary, promote_and_apply, result_dtype, unary
 from ..engine.graph import Array
 from ..engine.op import Op, Rule, Value
-from ..engine.primitives import KEEP, zeros
+from ..engine.primitives import KEEP
 from ..engine.tensor import Tensor
-from .elementwise import ABS, ISFINITE, MAXIMUM, MINIMUM, WHERE, elementwise
+from .elementwise import ABS, ISFINITE, MAXIMUM, MINIMUM, WHERE, elementwise, flat
 from .precision import in_float32
 
 _Public = TypeVar("_Public", bound=Callable[..., Tensor])
 PUBLIC: list[str] = []
-if not TYPE_CHECKING:  # checkers cannot see the list grow, and without one they take every name
+# Checkers cannot see the list grow. Without one they export every name here, so import none that the package has.
+if not TYPE_CHECKING:
     __all__ = PUBLIC
 
 
@@ -160,7 +161,7 @@ def _power(x: Value, exponent: float) -> Value:
 
 
 def _power_rule(g: Value, out: Value, x: Value, exponent: float) -> Value:
-    return g * (exponent * POWER(x, exponent=exponent - 1)) if exponent else zeros(g.shape, like=g)
+    return g * (exponent * POWER(x, exponent=exponent - 1)) if exponent else flat(g, out)
 
 
 POWER: Op = function("power", _power, _power_rule, formula="{0} ** {exponent}")

@@ -14,7 +14,9 @@ from ..engine.op import Op, Operand, Options
 from ..engine.tensor import Tensor, wrap
 from . import (
     arguments,
+    arrays,
     convert,
+    copies,
     create,
     extras,
     index,
@@ -78,9 +80,9 @@ class Methods(Operand):
     __getitem__, __setitem__ = subscript.getitem, subscript.setitem
     __len__, __iter__, __bool__, __index__ = convert.length, convert.iterate, convert.truth, convert.index
     __repr__, __format__ = convert.represent, convert.formatted
-    __array__, __array_ufunc__, __dlpack__ = convert.as_array, interop.array_ufunc, convert.dlpack
+    __array__, __array_ufunc__, __dlpack__ = arrays.as_array, interop.array_ufunc, arrays.dlpack
     __array_function__ = interop.array_function
-    __reduce__, __deepcopy__ = convert.reduce_for_pickle, convert.deepcopy
+    __reduce__, __copy__, __deepcopy__ = convert.reduce_for_pickle, copies.shallow_copy, copies.deepcopy
 
     add, sub, mul, div, true_divide = ew.add, ew.sub, ew.mul, ew.div, ew.true_divide
     floor_divide, remainder, fmod, neg, abs = ew.floor_divide, ew.remainder, ew.fmod, ew.neg, ew.abs
@@ -133,7 +135,7 @@ class Methods(Operand):
     bernoulli, multinomial = random.bernoulli, random.multinomial
 
     numel, is_floating_point, to, size = convert.numel, convert.is_floating_point, convert.to, convert.size
-    item, tolist, numpy = convert.item, convert.tolist, convert.numpy
+    item, tolist, numpy = convert.item, convert.tolist, arrays.numpy
 
     new_tensor, new_full, new_zeros = create.new_tensor, create.new_full, create.new_zeros
     new_ones, new_empty, new = create.new_ones, create.new_empty, convert.new

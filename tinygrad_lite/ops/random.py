@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 import os
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Self, Unpack
 
@@ -21,6 +20,7 @@ from ..engine.errors import DTypeError, ShapeError
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Shape, Value
 from ..engine.primitives import ADD, DETACH
+from ..engine.state import WRITING
 from ..engine.tensor import Tensor, wrap
 from ..engine.writes import store
 from .arguments import Device, Size, check_device, need_float
@@ -175,13 +175,10 @@ def set_rng_state(new_state: Tensor) -> None:
     default_generator.set_state(new_state)
 
 
-_DRAWING = threading.RLock()  # two threads must not get the same key
-
-
 def draw(op: Op, generator: Generator | None, *inputs: Tensor, **options: Any) -> Tensor:
     """Run a random op with the generator's next key. A draw that fails does not use the key up."""
     counter = (generator or default_generator).counter
-    with _DRAWING:
+    with WRITING:  # two threads must not get the same key
         advanced = apply(ADD, counter, wrap(np.int64(STEP)))
         result = apply(op, apply(KEY, advanced), *inputs, **options)
         store(counter, advanced._data, None)
