@@ -177,3 +177,19 @@ def test_a_softmax_that_cannot_change_is_not_called_saturated():
 def test_the_mean_of_a_normalised_tensor_cancels(kind):
     layer, norm, x = nn.Linear(6, 6), kind(6), tl.randn(4, 6)
     assert explain_grad(lambda: norm(layer(x)).mean(), layer.weight).cause == "cancels"
+
+
+def test_a_vanishing_gradient_is_blamed_on_the_sigmoids_and_not_on_the_loss():
+    model = nn.Sequential(*[layer for _ in range(12) for layer in (nn.Linear(8, 8), nn.Sigmoid())], nn.Linear(8, 3))
+    x, y = tl.randn(2000, 8), tl.randint(3, (2000,))
+    report = explain_grad(lambda: F.cross_entropy(model(x), y), model[0].weight)
+    assert (report.cause, report.op) == ("vanishing", "sigmoid")
+
+
+def test_an_exploding_recurrence_and_mostly_dead_relus_are_not_healthy():
+    rnn, x = nn.RNN(4, 32), tl.randn(80, 8, 4)
+    nn.init.normal_(rnn.weight_hh_l0, 0, 1)
+    assert explain_grad(lambda: rnn(x)[0][-1].mean(), rnn.weight_hh_l0).cause == "exploding"
+    layer = nn.Linear(4, 64)
+    layer.bias.data[4:] = -20
+    assert explain_grad(lambda: layer(x[:, 0]).relu().sum(), layer.weight).cause == "dead relu"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..engine.op import Kind, Op
-from ..engine.primitives import CAST, CLONE, RESHAPE, SUM
+from ..engine.primitives import CAST, CLONE, SUM
 from ..nn.classification import CROSS_ENTROPY
 from ..ops.elementwise import MUL, NEG
 from ..ops.functions import LOGADDEXP, SIGMOID
@@ -104,9 +104,18 @@ def _pairs_by_accident(value: Entry) -> bool:
     alike = [size for size in column.shape if size != 1] == [size for size in row.shape if size != 1]
     if not alike or len(column.shape) == len(row.shape) or value.size <= column.size:
         return False
-    # `x[:, None] - y` asks for pairs. A target's extra axis may have been added long before, for another loss.
-    given_an_axis = column.op is not None and (column.op is RESHAPE or column.op.is_view)
-    return not (given_an_axis and column.node is not None and len(column.inputs[0].shape) < len(column.shape))
+    if _viewed(column) is _viewed(row):
+        return False
+    # `x[:, None] - y` asks for pairs. But a target's extra axis may have been added long before, for another loss.
+    given_an_axis = column.op is not None and column.op.is_view and len(column.inputs[0].shape) < len(column.shape)
+    return not given_an_axis or (column.node is None and row.node is not None)
+
+
+def _viewed(value: Entry) -> Entry:
+    """The value that this is only another view of."""
+    while value.op is not None and value.op.is_view and value.inputs[0].size == value.size:
+        value = value.inputs[0]
+    return value
 
 
 def _called(scene: Scene, value: Entry) -> str:

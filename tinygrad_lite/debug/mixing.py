@@ -160,7 +160,7 @@ def _by_accident(spread: Spread) -> bool:
         shape = layers[-1].passed[0].shape
         if len(shape) > 2:
             return bool(min(shape[:2]) > 1)
-    return mixer.op in (SUM, MEAN) or mixer.op.kind in (Kind.ROWWISE, Kind.REDUCTION)
+    return len(mixer.inputs) == 1 or mixer.op.kind in (Kind.ROWWISE, Kind.REDUCTION)
 
 
 def _report(batch: Entry, output: Entry, axis: int, spread: Spread) -> Report:

@@ -31,7 +31,7 @@ def page_of(examiner: Examiner, findings: list[Report]) -> str:
     title = f"{count} finding{'s' * (count > 1)}" if count else "Nothing looks wrong"
     title = f"{title} in {examiner.steps:,} steps" if examiner.steps or count else "No backward pass has been seen"
     measures = {
-        "results (rms)": examiner.results,
+        "activations (rms)": examiner.results,
         "gradient (rms)": examiner.gradients,
         "dead ReLUs": examiner.dead,
         "update / weight": examiner.updates.ratios,

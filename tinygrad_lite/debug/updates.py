@@ -141,7 +141,9 @@ class Updates:
         (early, late), first = loss.ends(), abs(loss.first)
         wild, usual = self.first_wild, sorted(self.recent)[len(self.recent) // 2] if self.recent else None
         stuck = steps >= 20 and not late < 0.9 * first
-        if wild and (peak > (3 if wild.ratio > 1 else 10) * first > 0 or stuck and first > 0):
+        # RMSprop starts with a leap, and no harm is done.
+        leap = 100 if late < first / 4 else 3 if wild and wild.ratio > 1 else 10
+        if wild and first > 0 and (stuck or peak > leap * first):
             return self._rate_report(
                 wild, "large", f"the loss began at {number(loss.first)}, and reached {number(peak)}"
             )
