@@ -128,12 +128,12 @@ def test_a_gan_is_healthy_though_its_critic_gets_gradients_that_it_never_uses():
 def test_without_a_model_or_a_log_it_finds_them_and_the_validation():
     with debug.watch() as run:
         assert debug.watching() is run
-        net, optimizer, x, y = small(nn.Dropout(0.2))
-        train(net, optimizer, x, y, 10)
+        model, optimizer, x, y = small(nn.Dropout(0.2))
+        train(model, optimizer, x, y, 10)
         with tl.no_grad():
-            net(x[:8])  # here
+            model(x[:8])  # here
     (finding,) = run.findings
-    assert (finding.cause, finding.layer) == ("training mode", "net.2") and finding.line.endswith("# here")
+    assert (finding.cause, finding.layer) == ("training mode", "model.2") and finding.line.endswith("# here")
     assert debug.watching() is None
 
 
@@ -215,7 +215,7 @@ def test_the_page_has_the_findings_and_the_curves_and_keeps_names_as_text(tmp_pa
     shown = ["dead relu", "train_loss", "activations", "gradient", "dead ReLUs", "update / weight", "&lt;b&gt;$x$"]
     assert all(text in page for text in shown) and "<script" not in page
     assert "15 of the 16 ReLUs" in html.unescape(run._repr_html_())
-    assert run.save(tmp_path / "run.txt").read_text("utf-8") == f"{run.findings[0]}\n"
+    assert run.save(tmp_path / "run.txt").read_text("utf-8") == f"{run}\n"
     with pytest.raises(ValueError, match="html"):
         run.save(tmp_path / "run.pdf")
     with pytest.raises(TypeError, match="mean"):

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..engine.graph import Node
-from .listener import Backward, Call, Lines, Listener, listeners, save_graph, trace_of_saved
+from .listener import Backward, Call, Lines, Listener, listeners, refill_buffers, save_graph, trace_of_saved
 from .nan import nan_in
 from .scene import Cast, Scene
 
@@ -23,6 +23,7 @@ class Detector(Listener):
         if self.check_nan and any(np.isnan(grad._data).any() for grad in found.values()):
             trace = trace_of_saved(roots, saved)
             self.lines.give_to(trace)
+            refill_buffers(trace)
             scene = Scene(trace, Cast(None, None), {})
             scene.walk_back(parts=True)
             scene.name_values()

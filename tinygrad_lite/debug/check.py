@@ -11,6 +11,7 @@ from ..recording.recorder import Recorder, recording
 from ..recording.trace import Group, Line
 from ..viz.faults import bad
 from .gradient import why_missing
+from .listener import refill_buffers
 from .mistakes import broadcast, double_softmax
 from .mixing import mixed_samples
 from .nan import nan_in
@@ -32,16 +33,23 @@ def check(fn: Callable[[], Tensor], *, model: Module | None = None, optimizer: O
         sizes, nan = Sizes(scene), nan_of(scene)
         found = [nan, double_softmax(scene), broadcast(scene), _mixing(scene), _not_trained(scene, recorder)]
         if nan is None:
-            found += [sizes.exploding(), saturated(scene), dead_relu(relus(scene)), sizes.vanishing()]
+            found += [
+                sizes.exploding(),
+                saturated(scene),
+                dead_relu(relus(scene)),
+                sizes.vanishing() or sizes.forgetting(),
+            ]
     return roots_first(filter(None, found))
 
 
 def nan_of(scene: Scene) -> Report | None:
     """`explain_nan`'s report, as a finding."""
     trace = scene.trace
-    if not bad(trace.root.data).any():
-        if not any(bad(grad).any() for grad in scene.grads.values()):
-            return None
+    in_loss = bad(trace.root.data).any()
+    if not in_loss and not any(bad(grad).any() for grad in scene.grads.values()):
+        return None
+    refill_buffers(trace)
+    if not in_loss:
         scene.walk_back(parts=True)
     scene.name_values()
     report = nan_in(trace)

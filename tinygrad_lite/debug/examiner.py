@@ -34,17 +34,17 @@ class Examiner:
         self.gradients: dict[str, Curve] = {}
         self.dead: dict[str, Curve] = {}
         self.found: dict[str | None, Report] = {}
+        self.forgetting: Report | None = None
         self.sightings: Counter[str | None] = Counter()
         self.few_rows: dict[str, tuple[Units, ...]] = {}
 
     def examine(self, scene: Scene) -> None:
         self.samples += 1
         self.modes.learn(scene)
-        for value, _ in reversed(scene.uses):
-            self.updates.first_uses |= {
-                p: value.line for v in value.inputs if (p := owner_of(v)) in self.cast.parameters
-            }
         sizes, units = Sizes(scene), self._pooled(relus(scene))
+        for leaf, use in sizes.first_use.items():
+            if (parameter := owner_of(leaf)) is not None and parameter in self.cast.parameters:
+                self.updates.first_uses[parameter] = use.line
         self._plot(self.results, sizes.results.items())
         self._plot(self.gradients, sizes.by_layer().items())
         self._plot(self.dead, [(layer, each.dead) for layer, each in units.items()])
@@ -55,12 +55,17 @@ class Examiner:
         # A model that learns large targets must grow large, and its gradients with it.
         self.keep(None if BLOWN_UP < self.loss.first > scene.loss / 2 and self.samples > 1 else sizes.exploding())
         # Once the loss has fallen far, flat activations are how a model says that it is sure.
-        learnt = self.loss.ends()[1] < 0.5 * self.loss.first
+        learnt = self._has_learnt()
+        if self.samples == 1 and (report := sizes.forgetting()):
+            self.forgetting = replace(report, step=self.steps)
         passing = [dead_relu(units, 0.9 if learnt else 0), saturated(scene, 0.95 if learnt else SATURATED)]
         for cause, report in zip(PASSING, [*passing, None if learnt else sizes.vanishing()], strict=True):
             if report is None and self.sightings[cause] == 1:
                 del self.found[cause], self.sightings[cause]
             self.sightings[cause] += self.keep(report)
+
+    def _has_learnt(self) -> bool:
+        return self.loss.ends()[1] < 0.5 * self.loss.first
 
     def examine_call(self, recorder: Recorder, given: list[Entry]) -> None:
         """One recorded call of a model."""
@@ -102,6 +107,7 @@ class Examiner:
         }
         rate = updates.learning_rate(self.loss, self.peak, self.steps, starved=not found.keys().isdisjoint(PASSING))
         over_time = [
+            None if "vanishing" in found or self._has_learnt() else self.forgetting,  # the last steps may be enough
             updates.stale or rate,  # gradients that pile up make large updates at any rate
             updates.not_trained(self.steps, ended),
             self.modes.finding(self.steps),

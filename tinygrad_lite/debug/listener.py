@@ -14,12 +14,15 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Self, TypeAlias
 
+import numpy as np
+
 from ..engine import graph
 from ..engine.graph import LEAF, Array, Node
 from ..engine.state import local
 from ..engine.tensor import Tensor, wrap
 from ..recording.names import is_users
-from ..recording.trace import Entry, Line, Trace
+from ..recording.revisions import revised, standalone
+from ..recording.trace import Entry, Line, Trace, held
 
 Backward: TypeAlias = Callable[[], dict[Node, Tensor]]  # runs a backward pass, and returns the leaves' gradients
 Call: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]
@@ -155,3 +158,18 @@ def trace_of_saved(roots: Sequence[Node], saved: Saved, stand_ins: Mapping[Node,
         trace.value_of(copies[node].out, copies[node])
     trace.end_at(*[wrap(copies[root].out, copies[root]) for root in roots])
     return trace
+
+
+def refill_buffers(trace: Trace) -> None:
+    """The graph keeps no version of a tensor that is written in parts. Make them again, starting from zeros."""
+    for value in trace.values:
+        if value.op is None or not value.op.touches_part:
+            continue
+        whole = value.inputs[0]
+        if not held(whole.stored):
+            whole.stored = np.zeros(whole.shape, whole.dtype)
+        value.stored_args = (whole.stored, *value.stored_args[1:])
+        if not held(value.stored):
+            before, *others = value.args
+            result = value.op.forward(before, *others, **value.options)
+            value.stored = revised(result, before, whole.stored) if value.op.update else standalone(result)

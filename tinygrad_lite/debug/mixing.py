@@ -136,17 +136,16 @@ def _scatters(reshape: Entry) -> bool:
 def _sizes_of_statistics(trace: Trace) -> set[int]:
     """The sizes of the means in each `(x - mean) / deviation`. Over the batch, that is a batch norm written out."""
     users, sizes = users_of(trace.everything), set()
+
+    def products(value: Entry) -> list[Entry]:
+        return [user for user, _ in users[value] if user.op in (MUL, DIV)]
+
     for value in trace.everything:
         if value.op is SUB and (size := value.inputs[1].size) < value.size:
-            scales = [user.inputs[1 - position] for user, position in users[value] if user.op in (MUL, DIV)]
-            scales += [v for user, _ in users[value] if user.op is MUL for v in _divisors(user, users)]
-            if any(scale.size == size for scale in scales):
+            scaled = products(value) + [later for product in products(value) for later in products(product)]
+            if any(operand.size == size for product in scaled for operand in product.inputs):
                 sizes.add(size)
     return sizes
-
-
-def _divisors(value: Entry, users: dict[Entry, list[tuple[Entry, int]]]) -> list[Entry]:
-    return [user.inputs[1] for user, _ in users[value] if user.op is DIV]
 
 
 def _by_accident(spread: Spread) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from ..engine.graph import Array
 from ..engine.op import Kind, Op
+from ..ops.activations import HARDTANH
 from ..ops.elementwise import CLAMP_MAX, MUL, RELU
 from ..ops.functions import SIGMOID, TANH
 from ..ops.products import LINEAR, MATMUL
@@ -25,6 +26,7 @@ from .scene import Scene, layer_name, size_of
 FEWEST_ROWS = 16  # with fewer, a ReLU may be off by chance
 SATURATED = 0.6  # the share of an activation's results that must be flat
 FADED = 1e-3  # how little of the gradient must be left at the first layer
+FORGOTTEN = 1e-12  # and at the first time step
 SPROUTED = 300  # how much larger than the last layer's a gradient must be to explode while it is not yet huge
 DEAD_FIX = "lower the learning rate, check the bias and the initial weights, normalise the inputs, or use leaky_relu"
 SATURATED_FIX = "scale the inputs or the initial weights down, or normalise before it"
@@ -57,7 +59,8 @@ def units_of(relu: Entry, maker: Entry | None) -> Units:
     data = np.atleast_2d(relu.data)
     channels = data.ndim > 2 and maker is not None and maker.op not in (LINEAR, MATMUL) and _has_channels(maker)
     axis = 1 if channels else data.ndim - 1
-    alive = data.max(tuple([other for other in range(data.ndim) if other != axis]), initial=0) != 0
+    others = tuple([other for other in range(data.ndim) if other != axis])
+    alive = data.max(others, initial=0) != 0 if relu.op is RELU else (data != 0).any(others)  # ReLU6 is a hardtanh
     return Units(relu, alive, data.size // max(alive.size, 1))
 
 
@@ -75,7 +78,7 @@ def relus(scene: Scene) -> dict[str, Units]:
     """By layer. One that runs many times, as in a recurrence, has a unit alive if it ever is."""
     found: dict[str, Units] = {}
     for value in scene.trace.values:
-        if value.op is not RELU or not scene.layer_of(value) or not value.size:
+        if value.op not in (RELU, HARDTANH) or not scene.layer_of(value) or not value.size:
             continue
         maker = scene.source[value][0]
         leaky = any(user.op is CLAMP_MAX for user, _ in scene.users[value.inputs[0]])
@@ -114,27 +117,24 @@ def _activations(scene: Scene) -> Iterator[Entry]:
     for value in scene.trace.values:
         if value.op not in (TANH, SIGMOID, SOFTMAX) or not _is_hidden(scene, value):
             continue
-        users = [user for user, _ in scene.users[value]]
         if value.op is SOFTMAX:
             if math.prod(value.shape[dim] for dim in value.options["dims"]) > 3:
                 yield value
-        # GELU and SiLU multiply by their input, and so keep a slope. An LSTM's gates are shut on purpose.
-        elif not _is_gate(scene, value, users):
+        elif not _gates_its_input(scene, value):
             yield value
 
 
-def _is_gate(scene: Scene, value: Entry, users: list[Entry]) -> bool:
-    """Whether the result, perhaps after a shift and a scale, multiplies the activation's own input."""
-    before = {value.inputs[0]}
+def _gates_its_input(scene: Scene, value: Entry) -> bool:
+    """As in a GELU that is written out: the result, shifted and scaled, multiplies the input, which keeps a slope."""
+
+    def elementwise(values: Iterable[Entry]) -> list[Entry]:
+        return [each for each in values if each.op is not None and each.op.kind is Kind.ELEMENTWISE]
+
+    before, after = {value.inputs[0]}, {value}
     for _ in range(4):
-        before |= {v for each in before if each.op and each.op.kind is Kind.ELEMENTWISE for v in each.inputs if v.node}
-    for _ in range(3):
-        if any(user.op is MUL and not before.isdisjoint(user.inputs) for user in users):
-            return True
-        users = [
-            later for user in users if user.op and user.op.kind is Kind.ELEMENTWISE for later, _ in scene.users[user]
-        ]
-    return False
+        before |= {operand for each in elementwise(before) for operand in each.inputs if operand.node}
+        after |= set(elementwise(user for each in after for user, _ in scene.users[each]))
+    return any(each.op is MUL and not before.isdisjoint(each.inputs) for each in after)
 
 
 def saturated(scene: Scene, least: float = SATURATED) -> Report | None:
@@ -222,6 +222,29 @@ class Sizes:
             *self._across("gradients", self.by_layer()),
         ]
         return Report("vanishing", summary, op.name, value.line, details, VANISHING_FIX, layer_name(name))
+
+    def forgetting(self) -> Report | None:
+        """The gradient vanishes on its way back through time. A recurrence with gates can learn to keep it."""
+        scene, uses = self.scene, defaultdict(list)
+        for value, parameter in scene.uses:
+            uses[parameter].append(value)
+        for weight in self.weights:
+            steps = uses[weight]
+            if len(steps) < 8 or not any(v in scene.source for v in steps[-1].inputs):
+                continue
+            if any(v.op is MUL and len(v.differentiable()) > 1 for v in scene.source if v in scene.learns):
+                return None
+            scene.walk_back()
+            lengths, name = list(map(_length, steps)), scene.parameters[weight]
+            if max(lengths[:2]) < FORGOTTEN * max(lengths):
+                summary = f"The gradient vanishes back through time in {layer_name(name)}, which cannot learn from early steps."
+                details = [
+                    *context_of(steps[0]),
+                    f"{number(lengths[1] / max(lengths))} of it is left after {len(steps)} steps",
+                ]
+                fix = f"use an LSTM or a GRU, or start {name} with nn.init.orthogonal_"
+                return Report("vanishing", summary, None, steps[0].line, details, fix, layer_name(name))
+        return None
 
 
 def _leaves(scene: Scene, value: Entry) -> Iterator[Entry]:
