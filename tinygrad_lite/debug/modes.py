@@ -27,7 +27,7 @@ class Modes:
         self.logs_validation = False
         self.logged: Report | None = None  # from a pause that ended in a logged validation score
         self.guessed: Report | None = None  # from one that only looks like validation
-        self.guesses = 0
+        self.guesses = self.calls = 0
         # In this pause:
         self.last: tuple[Module, Line | None, bool] | None = None  # the last call in training mode, and its grad mode
         self.idle: tuple[Module, Line | None] | None = None  # the last of those under no_grad
@@ -45,6 +45,9 @@ class Modes:
 
     def called(self, module: Module, args: tuple[Any, ...], line: Line | None, grad_enabled: bool) -> None:
         self.confirm()
+        self.calls += 1
+        if key_of(module) not in self.cast.modules:
+            return
         if not module.training or in_mc_dropout(module):
             self.evaluated = True
             return

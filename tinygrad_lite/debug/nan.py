@@ -9,7 +9,7 @@ import numpy as np
 from ..engine.tensor import Tensor
 from ..ops.elementwise import DIV
 from ..ops.functions import ACOS, ACOSH, ASIN, ATAN2, ATANH, EXP, LOG, LOG1P, LOG2, LOG10, POW, POWER, SQRT
-from ..ops.reduce import MEAN, MEAN_SQUARE, NORM
+from ..ops.reduce import STD, VAR, freedom
 from ..recording.recorder import recording
 from ..recording.trace import Entry, EntryRole, Trace, users_of
 from ..viz.elements import Index, first
@@ -109,7 +109,7 @@ def _forward(trace: Trace, fault: Fault) -> Report:
     fix = FORWARD_FIXES.get(value.op, TOO_LARGE)
     if not np.isfinite(numbers).all():
         fix = MEETS_INF if result == "NaN" else "an infinite constant reaches the loss; leave those elements out"
-    elif value.op in (MEAN, MEAN_SQUARE, NORM) and (not numbers.size or value.options.get("count", 1) <= 0):
+    elif not numbers.size or value.op in (VAR, STD) and _too_few(value):
         fix = TOO_FEW
     elif value.op is not EXP and result != "NaN" and (numbers > 0).all():
         fix = TOO_LARGE
@@ -117,6 +117,10 @@ def _forward(trace: Trace, fault: Fault) -> Report:
     details = [f"{expression_of(value)} = {result}{where}", *_operands(fault.origin), *_how_many(value.data)]
     summary = f"{_symptom(trace, fault)}. It starts in {name}, in the forward pass."
     return Report("forward", summary, name, value.line, [*context_of(value), *details], fix)
+
+
+def _too_few(spread: Entry) -> bool:
+    return freedom(spread.args[0], spread.options["dims"], spread.options["correction"]) <= 0
 
 
 def _source(trace: Trace, fault: Fault) -> Report:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine.graph import Node
+from ..engine.pieces import handover
 from ..engine.state import enable_grad
 from ..engine.tensor import Tensor
 from ..engine.writes import store
@@ -39,8 +40,12 @@ class Rehearsal(Listener):
     @contextmanager
     def undone(self, *roots: object) -> Iterator[None]:
         """Nothing that happens in this block lasts, not even an error."""
-        with only(self), Restorer(*roots), suppress(Exception):
-            yield
+        compiler, handover.run = handover.run, None  # it must not count these calls, or it would compile sooner
+        try:
+            with only(self), Restorer(*roots), suppress(Exception):
+                yield
+        finally:
+            handover.run = compiler or handover.run
 
     def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], start: Restorer | None = None) -> Any:
         """The function's result, from the state in `start` or else the present one. None if that fails."""

@@ -237,7 +237,7 @@ class Sizes:
             scene.walk_back()
             lengths, name = list(map(_length, steps)), scene.parameters[weight]
             if max(lengths[:2]) < FORGOTTEN * max(lengths):
-                summary = f"The gradient vanishes back through time in {layer_name(name)}, which cannot learn from early steps."
+                summary = f"The gradient vanishes back through time in {layer_name(name)}: early steps teach nothing."
                 details = [
                     *context_of(steps[0]),
                     f"{number(lengths[1] / max(lengths))} of it is left after {len(steps)} steps",

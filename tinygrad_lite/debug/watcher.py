@@ -28,7 +28,7 @@ from .report import Report
 from .scene import Scene, key_of, size_of, tensor_of
 
 LONGEST_GAP = 500  # steps between samples. Before that, each gap is half of the steps so far
-LONGEST_JOURNAL = 64  # compiled steps between checkpoints. Both grow by as much as compiling speeds a step up
+LONGEST_JOURNAL = 128  # compiled steps between checkpoints. Both grow by as much as compiling speeds a step up
 JUMP = 10  # a loss or a gradient this many times larger than any before gets a close look at once
 WHOLE = 1 << 16  # a larger gradient is probed for NaN, and not read in full
 MOST_RECORDED = 6  # calls of a compiled function that are kept for a rehearsal, until it first replays
@@ -182,31 +182,30 @@ class Watcher(Listener):
     def compiled(self, compiled: Any, run: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.outer is not None:
             run = functools.partial(self.outer.compiled, compiled, run)
-        examiner = self.examiner
-        steps = examiner.steps
-        if steps < self.quiet_until and compiled in self.steppers:
-            self.journal.note(compiled.__wrapped__, args, kwargs)  # type: ignore[union-attr]
-            result = run(args, kwargs)
-            examiner.steps = steps + 1
-            self.losses.append(
-                result._data if type(result) is Tensor and self.steppers[compiled].returns_loss else None
-            )
-            return result
+        if self.examiner.steps < self.quiet_until and compiled in self.steppers:
+            return self._quiet_call(compiled, run, args, kwargs)
         habits = self.habits.get(compiled) or self.habits.setdefault(compiled, Habits())
-        if habits.known and not habits.trains:
-            return self._other_call(compiled, habits, run, args, kwargs)
-        return self._close_call(compiled, habits, run, args, kwargs)
-
-    def _other_call(self, compiled: Any, habits: Habits, run: Call, args: tuple[Any, ...], kwargs: Any) -> Any:
-        """A compiled model, loss or update, or a function that validates."""
-        function, replays = compiled.__wrapped__, compiled.replays
-        result = run(args, kwargs)
-        nodes = live_nodes(result)
-        if compiled.replays > replays:
-            if any(nodes):
+        function, replays, calls = compiled.__wrapped__, compiled.replays, self.modes.calls
+        if habits.known and not habits.trains:  # a model, a loss or an update, or a function that validates
+            result = run(args, kwargs)
+        else:
+            result = self._close_call(compiled, habits, run, args, kwargs)
+        if not habits.trains:
+            nodes = live_nodes(result)
+            if compiled.replays > replays and any(nodes):
                 self.pieces.append(Piece(function, args, kwargs, nodes))
-            for model in habits.models:
-                self.modes.called(model, args, users_line(), any(nodes))
+            if self.modes.calls == calls and local.state.scope is None:  # we did not hear what it called
+                for model in [function] if isinstance(function, Module) else habits.models:
+                    self.modes.called(model, args, users_line(), any(nodes))
+        return result
+
+    def _quiet_call(self, compiled: Any, run: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Nearly every compiled training step."""
+        steps = self.examiner.steps
+        self.journal.note(compiled.__wrapped__, args, kwargs)  # type: ignore[union-attr]
+        result = run(args, kwargs)
+        self.examiner.steps = steps + 1
+        self.losses.append(result._data if self.steppers[compiled].returns_loss and type(result) is Tensor else None)
         return result
 
     def _close_call(self, compiled: Any, habits: Habits, run: Call, args: tuple[Any, ...], kwargs: Any) -> Any:
@@ -223,7 +222,7 @@ class Watcher(Listener):
             self.quiet_until = min(steps + length, self.next_sample - 1)
             self.lines.note(False)
             self.modes.backward(steps)
-            return self.compiled(compiled, run, args, kwargs)
+            return self._quiet_call(compiled, run, args, kwargs)
         result = run(args, kwargs)
         replayed = compiled.replays > replays
         if examiner.steps > steps:  # it ran as Python, and we heard it
@@ -235,8 +234,6 @@ class Watcher(Listener):
             self._rehearse(compiled, habits, result)
         elif habits.patience <= 0:
             habits.unseen.clear()
-        if replayed and any(nodes := live_nodes(result)):
-            self.pieces.append(Piece(function, args, kwargs, nodes))
         return result
 
     def _rehearse(self, compiled: Any, habits: Habits, result: Any) -> None:
@@ -253,9 +250,6 @@ class Watcher(Listener):
             is_number = type(result) is Tensor and not result.ndim
             habits.returns_loss = is_number and math.isclose(_number(result._data), self.last_loss, rel_tol=1e-3)
             self.run.refresh()
-        else:
-            for model in habits.models:
-                self.modes.called(model, calls[-1][1], users_line(), any(live_nodes(result)))
 
     def catch_up(self) -> None:
         """Look at what has happened since the last event: compiled steps, and the latest update."""
