@@ -288,5 +288,4 @@ __all__ = [
     "use_deterministic_algorithms", "utils", "var", "var_mean", "version", "vision", "viz", "vmap", "vstack", "where",
     "xlogy", "zeros", "zeros_like",
 ]  # fmt: skip
-if not TYPE_CHECKING:
-    __all__ += _functions.PUBLIC
+__all__ += _functions.PUBLIC  # being computed, it also makes pyright take the names of the `*` above as exported

@@ -60,11 +60,11 @@ class Rearrange(RearrangeMixin, Module):  # type: ignore[misc]
     """`rearrange` as a layer."""
 
     def forward(self, input: Tensor) -> Any:
-        return super()._apply_recipe(input)  # type: ignore[misc]
+        return super()._apply_recipe(input)
 
 
 class Reduce(ReduceMixin, Module):  # type: ignore[misc]
     """`reduce` as a layer."""
 
     def forward(self, input: Tensor) -> Any:
-        return super()._apply_recipe(input)  # type: ignore[misc]
+        return super()._apply_recipe(input)

@@ -18,7 +18,9 @@ def absent(name: str, advice: str) -> Any:
     def refuse(*args: object, **options: object) -> NoReturn:
         raise NotImplementedError(f"tinygrad_lite has no {name}: {advice}")
 
-    return type(name.rpartition(".")[2], (), {"__new__": refuse, "__doc__": f"An error: {advice}."})
+    # `x.type(cuda.FloatTensor)` makes no call, but asks the class for its dtype.
+    refusing = type("Absent", (type,), {"__call__": refuse, "dtype": property(refuse)})
+    return refusing(name.rpartition(".")[2], (), {"__doc__": f"An error: {advice}."})
 
 
 _KEEP_DENSE = "tensors are dense. Write `x = zeros(size); x[tuple(indices)] = values`, and multiply with `@`"

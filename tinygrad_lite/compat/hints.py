@@ -31,6 +31,7 @@ def set_default_device(device: Device) -> None:
 def set_default_tensor_type(t: Any) -> None:
     """`set_default_dtype`, given a class such as `DoubleTensor` or its name."""
     names = {"torch.FloatTensor": float32, "torch.DoubleTensor": float64}
+    check_device("cuda" if "cuda" in str(t) else None)
     set_default_dtype(names.get(t, t))
 
 

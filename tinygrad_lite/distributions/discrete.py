@@ -54,8 +54,8 @@ class Categorical(Distribution):
         return drawn.T.reshape(self._extended_shape(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        if value.is_floating_point():
-            value = self._checked(value, value == value.floor(), "a position must be a whole number")
+        ok = (value == value.long()) & (value >= 0) & (value < self.probs.shape[-1])
+        value = self._checked(value, ok, f"a position must be a whole number from 0 to {self.probs.shape[-1] - 1}")
         shape = broadcast_shapes(value.shape, self.batch_shape)
         return self.logits.expand(*shape, -1).gather(-1, value.long().expand(shape).unsqueeze(-1)).squeeze(-1)
 

@@ -12,6 +12,7 @@ from ..ops.linalg import inv
 from .continuous import Beta, Dirichlet, Gamma, Laplace, MultivariateNormal, Normal, Uniform
 from .discrete import Bernoulli, Categorical, OneHotCategorical
 from .distribution import Distribution, Independent, sum_last
+from .transforms import LogNormal
 
 Formula = TypeVar("Formula", bound=Callable[[Any, Any], Tensor])
 _FORMULAS: dict[tuple[type, type], Callable[[Any, Any], Tensor]] = {}
@@ -40,6 +41,7 @@ def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
 
 
 @register_kl(Normal, Normal)
+@register_kl(LogNormal, LogNormal)  # an invertible function of both leaves the divergence as it is
 def _normal(p: Normal, q: Normal) -> Tensor:
     ratio = p.scale / q.scale
     return (ratio**2 + ((p.loc - q.loc) / q.scale) ** 2 - 1) / 2 - ratio.log()

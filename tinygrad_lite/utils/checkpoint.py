@@ -109,6 +109,7 @@ class _Rerun:
     def __init__(self, function: Callable[..., Any], arguments: Any) -> None:
         self.function, self.arguments = function, _as_now(arguments)
         self.random_state, self.scope = get_rng_state(), local.state.scope
+        self.module = self.scope and self.scope.module()  # a scope alone would not keep it alive
 
     def run(self) -> Any:
         args, kwargs = _as_now(self.arguments)
@@ -134,7 +135,10 @@ class _Rerun:
             apply(REQUIRE, new, (new == old) | (new.isnan() & old.isnan()), message=DIFFERS)
         for node in inner:
             node.parents = tuple([parent and ends.get(parent, parent) for parent in node.parents])
-        seeds = [(output._recorded("checkpoint"), grad) for output, grad in zip(outputs, grads, strict=True)]
+        with enable_grad():
+            # What was left out later on arrives as 0. It must be left out here too, or an infinite slope makes it NaN.
+            pairs = [(x if g.requires_grad else x.where(g != 0, 0), g) for x, g in zip(outputs, grads, strict=True)]
+        seeds = [(output._recorded("checkpoint"), grad) for output, grad in pairs]
         found = Walk(set(ends.values()), is_grad_enabled(), is_grad_enabled()).run(seeds)
         return [found.get(end) for end in ends.values()]
 

@@ -6,7 +6,7 @@ import io
 import operator
 import os
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
 
@@ -242,8 +242,19 @@ def default_loader(path: str) -> Image.Image:
 
 
 def _is_image(path: str) -> bool:
-    """macOS leaves a "._name" beside each file that it copies or zips, with the same ending and no image."""
-    return path.lower().endswith(IMG_EXTENSIONS) and not os.path.basename(path).startswith("._")
+    return path.lower().endswith(IMG_EXTENSIONS)
+
+
+def _without_litter(names: Iterable[str]) -> list[str]:
+    """In order, and without what Jupyter and macOS leave in a folder: copies of images, and files named like them."""
+    return sorted(name for name in names if not name.startswith(("._", ".ipynb_checkpoints", "__MACOSX")))
+
+
+def _files_below(top: str) -> list[str]:
+    found = {}
+    for folder, folders, files in os.walk(top, followlinks=True):
+        folders[:], found[folder] = _without_litter(folders), _without_litter(files)
+    return [os.path.join(folder, file) for folder in sorted(found) for file in found[folder]]
 
 
 class ImageFolder(VisionDataset):
@@ -259,14 +270,14 @@ class ImageFolder(VisionDataset):
         allow_empty: bool = False,
     ) -> None:
         super().__init__(root, transform=transform, target_transform=target_transform)
-        self.loader, self.classes = loader, sorted(entry.name for entry in os.scandir(self.root) if entry.is_dir())
+        self.loader = loader
+        self.classes = _without_litter(entry.name for entry in os.scandir(self.root) if entry.is_dir())
         self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
         if not self.classes:
             raise FileNotFoundError(f"{self.root} holds no folders; put each class's images in a folder of its own")
         self.samples: list[tuple[str, int]] = []
         for name, label in self.class_to_idx.items():
-            folders = sorted(os.walk(os.path.join(self.root, name), followlinks=True))
-            paths = [os.path.join(folder, file) for folder, _, files in folders for file in sorted(files)]
+            paths = _files_below(os.path.join(self.root, name))
             found = [(path, label) for path in paths if (is_valid_file or _is_image)(path)]
             if not found and not allow_empty:
                 raise FileNotFoundError(f"the folder {name!r} in {self.root} counts as a class, but holds no images")

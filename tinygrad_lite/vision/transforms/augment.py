@@ -152,7 +152,7 @@ class RandomErasing:
 
 @dataclass(eq=False)
 class RandomRotation:
-    """Turn Pillow's image by an angle in a range of degrees, or up to so many either way."""
+    """Turn by an angle in a range of degrees, or up to so many either way."""
 
     degrees: Fill
     interpolation: int = InterpolationMode.NEAREST
@@ -160,13 +160,13 @@ class RandomRotation:
     center: tuple[float, float] | None = None
     fill: Fill = 0
 
-    def __call__(self, img: Image.Image) -> Image.Image:
+    def __call__(self, img: Picture) -> Picture:
         return F.rotate(img, _uniform(*_span(self.degrees)), self.interpolation, self.expand, self.center, self.fill)
 
 
 @dataclass(eq=False)
 class RandomAffine:
-    """Turn, move, scale and shear Pillow's image. `translate` gives the largest shares of its width and height."""
+    """Turn, move, scale and shear the image. `translate` gives the largest shares of its width and height."""
 
     degrees: Fill
     translate: Sequence[float] | None = None
@@ -175,7 +175,7 @@ class RandomAffine:
     interpolation: int = InterpolationMode.NEAREST
     fill: Fill = 0
 
-    def __call__(self, img: Image.Image) -> Image.Image:
+    def __call__(self, img: Picture) -> Picture:
         sides = zip(self.translate or (0, 0), F.size_of(img)[::-1], strict=True)
         moves = [round(_uniform(*_span(share * side))) for share, side in sides]
         shears = [*_span(self.shear or 0), 0, 0]
@@ -186,15 +186,15 @@ class RandomAffine:
 
 @dataclass(eq=False)
 class ColorJitter:
-    """Change four qualities of Pillow's image, in a random order. Each has a range, or a largest change."""
+    """Change four qualities of the image, in a random order. Each has a range, or a largest change."""
 
     brightness: Fill = 0
     contrast: Fill = 0
     saturation: Fill = 0
     hue: Fill = 0
 
-    def __call__(self, img: Image.Image) -> Image.Image:
-        adjust = F.adjust_brightness, F.adjust_contrast, F.adjust_saturation, F.adjust_hue
+    def __call__(self, img: Picture) -> Picture:
+        adjust: Any = F.adjust_brightness, F.adjust_contrast, F.adjust_saturation, F.adjust_hue
         limits = self.brightness, self.contrast, self.saturation, self.hue
         for which in randperm(4).tolist():
             if limits[which]:

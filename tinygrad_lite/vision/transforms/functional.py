@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import Any, TypeAlias, TypeVar
 
@@ -161,7 +161,7 @@ def pad(img: Picture, padding: Sizes, fill: Fill = 0, padding_mode: str = "const
     if padding_mode == "constant" and isinstance(img, Tensor):
         return index.pad(img, (left, right, top, bottom), value=fill)  # type: ignore[arg-type]
     if padding_mode == "constant":
-        canvas = img.crop((-left, -top, width + right, height + bottom))  # type: ignore[attr-defined]
+        canvas: Any = img.crop((-left, -top, width + right, height + bottom))  # type: ignore[attr-defined]
         canvas.paste(_colour(canvas, fill), (0, 0, *canvas.size))
         canvas.paste(img, (left, top))
         return canvas  # type: ignore[no-any-return]
@@ -203,36 +203,50 @@ def vflip(img: Picture) -> Picture:
     return img.transpose(Image.Transpose.FLIP_TOP_BOTTOM) if isinstance(img, Image.Image) else img.flip(-2)
 
 
+def _warped(img: Picture, interpolation: int, fill: Fill, warp: Callable[..., Image.Image]) -> Picture:
+    """Pillow moves the pixels. For a tensor it moves their positions, and those pick the values."""
+    if isinstance(img, Image.Image):
+        return warp(img, resample=Image.Resampling(interpolation), fillcolor=_colour(img, fill))
+    if interpolation != InterpolationMode.NEAREST:
+        _need_pillow("turning with interpolation", img)
+    positions = np.arange(math.prod(size_of(img)), dtype=np.int32).reshape(size_of(img))
+    sources = from_numpy(np.asarray(warp(Image.fromarray(positions), fillcolor=-1))).long()
+    return img.flatten(-2)[..., sources].where(sources >= 0, img.new_tensor(fill).reshape(-1, 1, 1))
+
+
 def rotate(
-    img: Image.Image,
+    img: Picture,
     angle: float,
     interpolation: int = InterpolationMode.NEAREST,
     expand: bool = False,
     center: tuple[float, float] | None = None,
     fill: Fill = 0,
-) -> Image.Image:
-    """Turn Pillow's image anticlockwise, by degrees."""
-    _need_pillow("rotate", img)
-    return img.rotate(angle, Image.Resampling(interpolation), expand, center, fillcolor=_colour(img, fill))
+) -> Picture:
+    """Turn anticlockwise, by degrees."""
+    return _warped(
+        img, interpolation, fill, functools.partial(Image.Image.rotate, angle=angle, expand=expand, center=center)
+    )
 
 
 def affine(
-    img: Image.Image,
+    img: Picture,
     angle: float,
     translate: Sequence[float],
     scale: float,
     shear: Fill,
     interpolation: int = InterpolationMode.NEAREST,
     fill: Fill = 0,
-) -> Image.Image:
-    """Shear, turn clockwise and scale Pillow's image about its middle, and then move it. Angles are in degrees."""
-    _need_pillow("affine", img)
+) -> Picture:
+    """Shear, turn clockwise and scale about the middle, and then move. Angles are in degrees."""
+    size = size_of(img)[::-1]
     turn, x, y = np.radians([angle, *([*shear, 0] if isinstance(shear, Sequence) else [shear, 0])[:2]])
     rotation = np.array([[math.cos(turn), -math.sin(turn)], [math.sin(turn), math.cos(turn)]])
     matrix = scale * rotation @ [[1, 0], [-math.tan(y), 1]] @ [[1, -math.tan(x)], [0, 1]]
-    back, middle = np.linalg.inv(matrix), np.divide(img.size, 2)  # Pillow asks where each new pixel comes from
+    back, middle = np.linalg.inv(matrix), np.divide(size, 2)  # Pillow asks where each new pixel comes from
     rows = np.column_stack([back, middle - back @ (middle + translate)]).ravel().tolist()
-    return img.transform(img.size, Image.Transform.AFFINE, rows, int(interpolation), fillcolor=_colour(img, fill))
+    return _warped(
+        img, interpolation, fill, lambda pic, **how: pic.transform(size, Image.Transform.AFFINE, rows, **how)
+    )
 
 
 # Colour
@@ -250,22 +264,29 @@ def rgb_to_grayscale(img: Picture, num_output_channels: int = 1) -> Picture:
     return img.repeat_interleave(num_output_channels, -3)
 
 
-def adjust_brightness(img: Image.Image, brightness_factor: float) -> Image.Image:
-    """Blend Pillow's image with black. A factor of 1 changes nothing."""
-    _need_pillow("adjust_brightness", img)
-    return ImageEnhance.Brightness(img).enhance(brightness_factor)
+def _blend(img: Tensor, plain: Tensor | float, factor: float) -> Tensor:
+    return (factor * img + (1 - factor) * plain).clamp(0, 1 if img.is_floating_point() else 255).to(img.dtype)
 
 
-def adjust_contrast(img: Image.Image, contrast_factor: float) -> Image.Image:
-    """Blend Pillow's image with its mean grey."""
-    _need_pillow("adjust_contrast", img)
-    return ImageEnhance.Contrast(img).enhance(contrast_factor)
+def adjust_brightness(img: Picture, brightness_factor: float) -> Picture:
+    """Blend with black. A factor of 1 changes nothing."""
+    if isinstance(img, Image.Image):
+        return ImageEnhance.Brightness(img).enhance(brightness_factor)
+    return _blend(img, 0.0, brightness_factor)
 
 
-def adjust_saturation(img: Image.Image, saturation_factor: float) -> Image.Image:
-    """Blend Pillow's image with its grey version."""
-    _need_pillow("adjust_saturation", img)
-    return ImageEnhance.Color(img).enhance(saturation_factor)
+def adjust_contrast(img: Picture, contrast_factor: float) -> Picture:
+    """Blend with the image's mean grey."""
+    if isinstance(img, Image.Image):
+        return ImageEnhance.Contrast(img).enhance(contrast_factor)
+    return _blend(img, (rgb_to_grayscale(img) * 1.0).mean((-3, -2, -1), True), contrast_factor)
+
+
+def adjust_saturation(img: Picture, saturation_factor: float) -> Picture:
+    """Blend with the image's grey version."""
+    if isinstance(img, Image.Image):
+        return ImageEnhance.Color(img).enhance(saturation_factor)
+    return _blend(img, rgb_to_grayscale(img), saturation_factor)
 
 
 def adjust_hue(img: Image.Image, hue_factor: float) -> Image.Image:
