@@ -14,8 +14,8 @@ from table import rows, sample
 import tinygrad_lite as tl
 import tinygrad_lite.nn.functional as F
 from tinygrad_lite import nn
-from tinygrad_lite.engine.op import Op
-from tinygrad_lite.ops import linalg
+from tinygrad_lite.engine.op import Kind, Op
+from tinygrad_lite.ops import factors, linalg
 from tinygrad_lite.tree import leaves
 
 onnx = pytest.importorskip("onnx", reason="needs the onnx extra")
@@ -102,7 +102,16 @@ def _written(x):
     return out
 
 
+def _through_many_views(x):
+    h = x.clone()[:, 1:]
+    for _ in range(12):
+        h = h.unsqueeze(1).squeeze(1)
+        h += 1
+    return h
+
+
 ACROSS_THE_BATCH = {
+    "views": _through_many_views,
     "mean": lambda x: x - x.mean(0),
     "pairs": lambda x: (x @ x.T).flatten().mean() + tl.eye(len(x)),
     "rows": lambda x: x[tl.arange(len(x)), x.argmax(1)],
@@ -307,7 +316,11 @@ def test_special_values(function):
     np.testing.assert_allclose(exported(function, (x, y))(x, y)[0], function(x, y).numpy(), rtol=1e-5, atol=1e-30)
 
 
-SOLVERS = "|".join(op.name for op in vars(linalg).values() if isinstance(op, Op) and not op.composed)
+SOLVERS = "|".join(
+    op.name
+    for op in (vars(linalg) | vars(factors)).values()
+    if isinstance(op, Op) and not op.composed and op.kind is not Kind.LINEAR
+)
 NO_ONNX = f"random op|op ({SOLVERS}|bernoulli|.*gamma|erfinv|cumprod|nonzero|repeat_interleave) "
 
 

@@ -8,6 +8,7 @@ from table import Case, row
 import tinygrad_lite.nn.functional as F
 from tinygrad_lite.nn.convolution import fold
 from tinygrad_lite.nn.resizing import pixel_shuffle, pixel_unshuffle
+from tinygrad_lite.nn.warping import affine_grid, grid_sample
 
 
 def window_at(place, size, stride, dilation):
@@ -206,3 +207,20 @@ def _(d):
 
     x = d.floats((2, 2 * r * r, height, width))
     return Case(lambda x: (y := pixel_shuffle(x, r), pixel_unshuffle(y, r)), reference, x)
+
+
+@row("F.grid_sample", "F.affine_grid")
+def _(d):
+    """A pixel's share falls in a straight line, to 0 at its neighbours."""
+    x, theta = d.floats((2, 2, 3, 4)), d.floats((2, 2, 3), -1, 1)
+
+    def reference(x, theta):
+        pixels = np.stack([*np.meshgrid([-1, 0, 1], [-1, 1]), np.ones((2, 3))])
+        across, down = np.einsum("nij,jrc->inrc", theta, pixels)[..., None]
+        shares = [np.maximum(1 - abs((at + 1) * (n - 1) / 2 - np.arange(n)), 0) for at, n in ((down, 3), (across, 4))]
+        return np.einsum("nkhw,nrch,nrcw->nkrc", x, *shares)
+
+    def warped(x, theta):
+        return grid_sample(x, affine_grid(theta, (2, 2, 2, 3), align_corners=True), align_corners=True)
+
+    return Case(warped, reference, x, theta, extremes=False)

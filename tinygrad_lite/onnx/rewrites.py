@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.op import Op, Shape, Value
+from ..engine.paths import STRIDED
 from ..engine.primitives import ASSIGN, EXPAND, FULL, KEEP, RESHAPE, Steps, follow, zeros
 from ..ops import elementwise as basic
 from ..ops import functions, index, scan, shape
@@ -46,6 +47,13 @@ def _overlap_add(x: Value, lengths: Shape, **gaps: Shape) -> Value:
 def _diagonal(x: Value) -> Value:
     rows, columns = x.shape[-2:]
     return x.flatten(-2)[..., :: columns + 1][..., : min(rows, columns)]
+
+
+def _strided(x: Value, shape: Shape, strides: Shape, offset: int) -> Value:
+    places = positions(1).reshape(()) + offset
+    for size, stride in zip(shape, strides, strict=True):
+        places = places[..., None] + positions(size) * stride
+    return x[..., places]
 
 
 def _require(x: Value, ok: Value, **message: Any) -> Value:
@@ -95,6 +103,7 @@ REWRITES: dict[Op, Callable[..., Value]] = {
     index.PUT: _put,
     OVERLAP_ADD: _overlap_add,
     shape.DIAGONAL: _diagonal,
+    STRIDED: _strided,
     REQUIRE: _require,
     scan.ARGSORT: lambda x, descending: scan.TOP(x, k=x.shape[-1], descending=descending),
     basic.NE: lambda a, b: ~(a == b),
