@@ -299,6 +299,18 @@ def _(d):
     return same_code(function, array(d, 2, max_dims=2), d.floats(()))
 
 
+@row("a write through a long chain of views")
+def _(d):
+    def function(x, y):
+        part = z = x * 2
+        for _ in range(10):
+            part = part.reshape(1, -1)[0]
+        part[::2] *= y
+        return z, part
+
+    return same_code(function, array(d, 2, max_dims=2), d.floats(()))
+
+
 @row("copy_", "fill_", "zero_", "fill_diagonal_")
 def _(d):
     x = array(d, 2, max_dims=2)

@@ -100,7 +100,10 @@ class Module(Holder):
                 state.scope = outer
 
     def _watched(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self.forward(*args, **kwargs) if self._hooks is None else self._hooks.run(self, args, kwargs)
+        """The last lines of `__call__`, which has them inline to save each layer a call."""
+        if self._hooks is not None:
+            return self._hooks.run(self, args, kwargs)
+        return self.forward(*args, **kwargs) if handover.run is None else handover.run(self.forward, args, kwargs)
 
     # Adding members
 
