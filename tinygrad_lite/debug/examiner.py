@@ -38,6 +38,22 @@ class Examiner:
         self.sightings: Counter[str | None] = Counter()
         self.few_rows: dict[str, tuple[Units, ...]] = {}
 
+    def count(self, loss: float) -> None:
+        self.steps += 1
+        self.plot_loss(self.steps, loss)
+
+    def plot_loss(self, step: int, loss: float) -> None:
+        self.loss.add(step, loss)
+        if loss > self.peak:
+            self.peak = loss
+
+    def count_earlier(self, losses: list[float]) -> None:
+        """Steps that went unheard, with NaN for a loss that is not known."""
+        known = [loss for loss in losses if not math.isnan(loss)]
+        if known and self.steps == 1:
+            self.loss.first, self.peak = known[0], max(self.peak, *known)
+        self.steps += len(losses)
+
     def examine(self, scene: Scene) -> None:
         self.samples += 1
         self.modes.learn(scene)

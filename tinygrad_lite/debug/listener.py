@@ -134,11 +134,12 @@ class Lines:
 
 
 def save_graph(roots: Sequence[Node]) -> Saved:
-    saved, waiting = {}, list(roots)
+    saved: Saved = {}
+    waiting: list[Node | None] = list(roots)
     for node in waiting:
-        if node not in saved:
+        if node is not None and node.op is not LEAF and node not in saved:
             saved[node] = node.args, node.out
-            waiting += filter(None, node.parents)
+            waiting += node.parents
     return saved
 
 
@@ -146,17 +147,17 @@ def trace_of_saved(roots: Sequence[Node], saved: Saved, stand_ins: Mapping[Node,
     """The trace of a graph as it was before backward(). A stand-in replaces its node, and has a graph of its own."""
     stand_ins = stand_ins or {}
     saved = save_graph(list(stand_ins.values())) | saved
-    copies = {node: node if node.op is LEAF else copy.copy(node) for node in saved}
+    copies = {node: copy.copy(node) for node in saved}
     copies |= {node: copies[stand_in] for node, stand_in in stand_ins.items()}
     for node, (args, out) in saved.items():
-        if node.op is not LEAF and node not in stand_ins:
+        if node not in stand_ins:
             twin = copies[node]
             twin.args, twin.out, twin.spent = args, out, False
-            twin.parents = tuple([parent and copies[parent] for parent in node.parents])
+            twin.parents = tuple([parent and copies.get(parent, parent) for parent in node.parents])
     trace = Trace()
     for node in sorted(stand_ins, key=lambda node: -node.order):  # each is newer than the nodes that use it
         trace.value_of(copies[node].out, copies[node])
-    trace.end_at(*[wrap(copies[root].out, copies[root]) for root in roots])
+    trace.end_at(*[wrap(root.out, root) for root in [copies.get(root, root) for root in roots]])
     return trace
 
 

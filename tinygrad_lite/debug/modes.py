@@ -10,6 +10,7 @@ from ..nn import BatchNorm1d, BatchNorm2d, BatchNorm3d, Dropout, Module, Multihe
 from ..nn.dropout import in_mc_dropout
 from ..recording.trace import EntryRole, Line
 from ..tree import leaves
+from .listener import users_line
 from .report import Report, listed
 from .scene import Cast, Scene, key_of
 
@@ -29,7 +30,8 @@ class Modes:
         self.guessed: Report | None = None  # from one that only looks like validation
         self.guesses = self.calls = 0
         # In this pause:
-        self.last: tuple[Module, Line | None, bool] | None = None  # the last call in training mode, and its grad mode
+        self.step = 0
+        self.last: tuple[Module, Line | None] | None = None  # the last call in training mode
         self.idle: tuple[Module, Line | None] | None = None  # the last of those under no_grad
         self.evaluated = False
         self.inputs: Counter[object] = Counter()
@@ -43,53 +45,53 @@ class Modes:
         modules = [group.module for value, _ in scene.uses[-1:] for group in value.path]
         self.judged.update(key_of(module) for module in modules if module is not None)
 
-    def called(self, module: Module, args: tuple[Any, ...], line: Line | None, grad_enabled: bool) -> None:
-        self.confirm()
-        self.calls += 1
+    def called(self, module: Module, args: tuple[Any, ...], grad_enabled: bool, step: int) -> None:
         if key_of(module) not in self.cast.modules:
             return
+        self._move_to(step)
+        self.logged, self.unconfirmed = self.logged or self.unconfirmed, None
+        self.calls += 1
         if not module.training or in_mc_dropout(module):
             self.evaluated = True
             return
         if (self.last or not grad_enabled) and len(self.inputs) < MOST_INPUTS:
             self.inputs[_fingerprint(module, args)] += 1
-        self.last = module, line, grad_enabled
-        self.idle = self.idle if grad_enabled else (module, line)
+        self.last = module, users_line()
+        self.idle = self.idle if grad_enabled else self.last
 
-    def backward(self, step: int) -> None:
-        if self.idle is not None and (report := self._guess(step)):
-            self.guessed, self.guesses = self.guessed or report, self.guesses + 1
-        self.last = self.idle = self.unconfirmed = None
-        self.evaluated = False
-        if self.inputs:
+    def _move_to(self, step: int) -> None:
+        """If there has been a backward pass, the pause is over."""
+        if step != self.step:
+            if self.idle is not None and (report := self._guess()):
+                self.guessed, self.guesses = report, self.guesses + 1
+            self.last = self.idle = self.unconfirmed = None
+            self.step, self.evaluated = step, False
             self.inputs.clear()
 
     def validated(self, step: int) -> None:
         """A validation score is logged. If the last call has a graph, it may yet turn out to be a training step."""
+        self._move_to(step)
         self.logs_validation = True
         if self.last is not None and self.logged is None and not self._on_purpose():
-            self.unconfirmed = self._report(*(self.idle or self.last[:2]), step)
-            if self.idle is not None:
-                self.confirm()
-
-    def confirm(self) -> None:
-        self.logged, self.unconfirmed = self.logged or self.unconfirmed, None
+            self.unconfirmed = self._report(*(self.idle or self.last))
+            self.logged = self.unconfirmed if self.idle else None
 
     def finding(self, steps: int) -> Report | None:
+        self._move_to(steps)
         if self.logs_validation:
             return self.logged or self.unconfirmed
         # A pass under no_grad on most steps makes targets or picks actions, and is part of the training.
-        return (self.guessed or self._guess(steps)) if self.guesses <= steps / 2 else None
+        return (self.guessed or self._guess()) if self.guesses <= steps / 2 else None
 
     def _on_purpose(self) -> bool:
         return self.evaluated or max(self.inputs.values(), default=0) >= MONTE_CARLO
 
-    def _guess(self, step: int) -> Report | None:
+    def _guess(self) -> Report | None:
         if self.idle is None or self.logs_validation or key_of(self.idle[0]) not in self.judged or self._on_purpose():
             return None
-        return self.guessed or self._report(*self.idle, step)
+        return self.guessed or self._report(*self.idle)
 
-    def _report(self, model: Module, line: Line | None, step: int) -> Report | None:
+    def _report(self, model: Module, line: Line | None) -> Report | None:
         active = {self.cast.name_of(m): effect for m in model.modules() if m.training and (effect := self._effect(m))}
         if not active:
             return None
@@ -99,7 +101,7 @@ class Modes:
             for effect in dict.fromkeys(active.values())
         ]
         fix = "call model.eval() before validating and model.train() after. To sample masks, use nn.utils.mc_dropout"
-        return Report("training mode", summary, None, line, details, fix, next(iter(active)), step)
+        return Report("training mode", summary, None, line, details, fix, next(iter(active)), self.step)
 
     def _effect(self, module: Module) -> str | None:
         if isinstance(module, BatchNorm1d | BatchNorm2d | BatchNorm3d) and module.track_running_stats:

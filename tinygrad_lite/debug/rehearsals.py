@@ -7,8 +7,9 @@ it started in, after which everything is put back. The user gets the replay's re
 from __future__ import annotations
 
 import operator
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,8 @@ class Rehearsal(Listener):
 
     def __init__(self, backward: Callable[[Sequence[Node], Backward], None], module: Callable[..., Any]) -> None:
         self.backward, self.module = backward, module  # type: ignore[method-assign,assignment]
+        self.running = False
+        self.modules: deque[Any] = deque(maxlen=16)  # that were called
 
     def compiled(self, compiled: Any, run: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return compiled.__wrapped__(*args, **kwargs)
@@ -41,11 +44,12 @@ class Rehearsal(Listener):
     def undone(self, *roots: object) -> Iterator[None]:
         """Nothing that happens in this block lasts, not even an error."""
         compiler, handover.run = handover.run, None  # it must not count these calls, or it would compile sooner
+        was_running, self.running = self.running, True
         try:
             with only(self), Restorer(*roots), suppress(Exception):
                 yield
         finally:
-            handover.run = compiler or handover.run
+            handover.run, self.running = compiler or handover.run, was_running
 
     def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], start: Restorer | None = None) -> Any:
         """The function's result, from the state in `start` or else the present one. None if that fails."""
@@ -89,29 +93,32 @@ class Journal:
     A checkpoint for each step would cost a copy of the weights, because replays write them in place.
     """
 
-    def __init__(self, functions: Iterable[Any], optimizers: Iterable[Optimizer], step: int) -> None:
-        self.roots = [list(functions), list(optimizers)]
-        self.checkpoint, self.step = Restorer(*self.roots), step
-        self.groups = [group for optimizer in self.roots[1] for group in optimizer.param_groups if "lr" in group]
+    def __init__(self, functions: Sequence[Any] = (), optimizers: Sequence[Optimizer] = (), step: int = 0) -> None:
+        self.roots, self.step = (functions, optimizers), step
+        self.checkpoint = Restorer(*self.roots) if functions else ExitStack()
+        self.groups = [group for optimizer in optimizers for group in optimizer.param_groups if "lr" in group]
         self.calls: list[tuple[Any, ...]] = []
+        self.results: list[Tensor | None] = []  # those that are one number
 
-    def note(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def run(self, compiled: Any, run: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Between steps, a schedule changes the rates and drawing a batch moves the generator on."""
-        draws = int(default_generator.counter._data)
-        self.calls.append((function, args, kwargs, draws, *map(_rate_of, self.groups)))
+        self.calls.append((compiled, args, kwargs, int(default_generator.counter._data), *map(_rate_of, self.groups)))
+        result = run(args, kwargs)
+        self.results.append(result if type(result) is Tensor and not result._data.ndim else None)
+        return result
 
     def run_again(self, rehearsal: Rehearsal, before: Callable[[int], bool]) -> None:
         """Rehearse the steps in turn, for as long as `before(step)` says so."""
         with rehearsal.undone(*self.roots, [call[1:3] for call in self.calls]):
             self.checkpoint.close()
-            for step, (function, args, kwargs, draws, *rates) in enumerate(self.calls, self.step):
+            for step, (compiled, args, kwargs, draws, *rates) in enumerate(self.calls, self.step):
                 if not before(step):
                     break
                 store(default_generator.counter, np.asarray(draws, np.int64), None)
                 for group, rate in zip(self.groups, rates, strict=True):
                     group["lr"] = rate
                 with enable_grad():
-                    function(*args, **kwargs)
+                    compiled.__wrapped__(*args, **kwargs)
 
 
 def longest_journal(arguments: Any, steps: int) -> int:

@@ -14,9 +14,9 @@ from .curves import Curve, is_validation
 from .examiner import Examiner
 from .listener import listeners, users_line
 from .page import page_of
+from .replays import CompiledWatcher
 from .report import Report
 from .scene import Cast, Optimizers
-from .watcher import Watcher
 
 SHOWING = 0.02  # the share of the time that may go on drawing in a notebook
 
@@ -26,15 +26,15 @@ class Run:
 
     def __init__(self, model: Module | None, optimizer: Optimizers) -> None:
         self._examiner = Examiner(Cast(model, optimizer))
-        self._watcher: Watcher | None = None
+        self._watcher, self._open = CompiledWatcher(self._examiner, self._refresh), False
         self._display: Any = None  # IPython's handle on the live page
         self._next_showing = 0.0
 
     def __enter__(self) -> Self:
-        if self._watcher is not None:
+        if self._open:
             raise RuntimeError("this run is being watched already; leave its `with` block first")
-        self._watcher = Watcher(self._examiner, self)
-        self._watcher.start()
+        self._watcher.__enter__()
+        self._open = True
         ipython = sys.modules.get("IPython")
         if ipython is not None and hasattr(ipython.get_ipython(), "kernel"):
             from IPython.display import display
@@ -43,14 +43,13 @@ class Run:
         return self
 
     def __exit__(self, *error: object) -> None:
-        assert self._watcher is not None
-        watcher, self._watcher = self._watcher, None
-        watcher.stop()
+        self._watcher.__exit__()
+        self._open = False
         self._next_showing = 0
-        self.refresh()
+        self._refresh()
         self._display = None
 
-    def refresh(self) -> None:
+    def _refresh(self) -> None:
         """Draw the notebook's page again, unless that was done only a moment ago."""
         if self._display is not None and (start := time.monotonic()) >= self._next_showing:
             self._next_showing = float("inf")
@@ -66,7 +65,7 @@ class Run:
             examiner.logged[name].add(examiner.steps, number)
         if any(map(is_validation, numbers)):
             examiner.modes.validated(examiner.steps)
-        self.refresh()
+        self._refresh()
 
     @property
     def steps(self) -> int:
@@ -76,9 +75,9 @@ class Run:
     @property
     def findings(self) -> list[Report]:
         """What is wrong so far, each cause before its symptoms. It is empty if all is well."""
-        if self._watcher is not None:
+        if self._open:
             self._watcher.catch_up()
-        return self._examiner.findings(ended=self._watcher is None)
+        return self._examiner.findings(ended=not self._open)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the findings and the curves as one offline .html page, or the findings alone as .txt."""
@@ -119,4 +118,5 @@ def watch(model: Module | None = None, optimizer: Optimizers = None) -> Run:
 
 def watching() -> Run | None:
     """The innermost run that is being watched on this thread."""
-    return next((listener.run for listener in listeners() if isinstance(listener, Watcher)), None)
+    watchers = [listener for listener in listeners() if isinstance(listener, CompiledWatcher)]
+    return watchers[0].after_sample.__self__ if watchers else None  # type: ignore[attr-defined]

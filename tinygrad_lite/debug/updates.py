@@ -96,7 +96,10 @@ class Updates:
             self.held |= {parameter: parameter._data for parameter in moved}
             self.ages |= dict.fromkeys(moved, Age.APPLIED)
         if (moved and not self.leftover) or self.stale and moved or step > self.since + LONGEST_WAIT:
-            self.held, self.ages = {}, {}
+            self.let_go()
+
+    def let_go(self) -> None:
+        self.held, self.ages = {}, {}
 
     def look_at_gradients(self) -> None:
         """Just before a backward pass. A GAN's generator leaves gradients in its critic, but they are zeroed unused."""

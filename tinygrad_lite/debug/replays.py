@@ -1,0 +1,172 @@
+"""Watching compiled calls. A sampled step is rehearsed, and any other only gets a line in the journal."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import math
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..engine.state import local
+from ..engine.tensor import Tensor
+from ..nn import Module
+from ..recording.restore import Restorer
+from .examiner import Examiner
+from .listener import Call
+from .rehearsals import Journal, Piece, live_nodes, longest_journal
+from .report import Report
+from .scene import size_of
+from .watcher import Watcher, as_number
+
+LONGEST_JOURNAL = 128  # steps between checkpoints, times the speed-up
+MOST_RECORDED = 6  # calls of a function that are kept for a rehearsal, until it first replays
+
+
+@dataclass
+class Habits:
+    """What we have learnt of one compiled function."""
+
+    known: bool = False
+    trains: bool = False  # whether it calls backward()
+    returns_loss: bool = False
+    models: list[Module] = field(default_factory=list)  # that it calls, if it does not train
+    unseen: list[tuple[Any, ...]] = field(default_factory=list)  # calls to rehearse, with the state before each
+    losses: list[float] = field(default_factory=list)  # what those returned
+    patience: int = MOST_RECORDED
+
+
+class CompiledWatcher(Watcher):
+    def __init__(self, examiner: Examiner, after_sample: Callable[[], None]) -> None:
+        super().__init__(examiner, after_sample)
+        self.habits: weakref.WeakKeyDictionary[Any, Habits] = weakref.WeakKeyDictionary()
+        self.steppers: dict[Any, Habits] = {}  # the functions that train
+        self.journal = Journal()
+        self.quiet_until = 0  # the last step that needs only a line in the journal
+
+    def __enter__(self) -> CompiledWatcher:
+        self.lines.note(self.examiner.steps + 1 >= self.next_sample)
+        return super().__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        try:
+            self.catch_up()
+        finally:
+            super().__exit__()
+            self.lines.note(False)
+            self.pieces.clear()
+
+    def compiled(self, compiled: Any, run: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.outer is not None:
+            run = functools.partial(self.outer.compiled, compiled, run)
+        steps = self.examiner.steps
+        if compiled in self.steppers and (steps < self.quiet_until or self._begin_journal(args, kwargs)):
+            result = self.journal.run(compiled, run, args, kwargs)
+            self.examiner.steps = steps + 1
+            return result
+        self.compiles = True
+        habits = self.habits.get(compiled) or self.habits.setdefault(compiled, Habits())
+        function, replays, calls = compiled.__wrapped__, compiled.replays, self.modes.calls
+        if habits.known and not habits.trains:  # a model, a loss or an update, or a function that validates
+            result = run(args, kwargs)
+        else:
+            result = self._close_call(compiled, habits, run, args, kwargs)
+        if self.examiner.steps == steps:
+            nodes = live_nodes(result)
+            if compiled.replays > replays and any(nodes):
+                self.pieces.append(Piece(function, args, kwargs, nodes))
+            if self.modes.calls == calls and local.state.scope is None:  # we did not hear what it called
+                for model in [function] if isinstance(function, Module) else habits.models:
+                    self.modes.called(model, args, any(nodes), steps)
+        return result
+
+    def _begin_journal(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """Unless this step is to be rehearsed."""
+        self.catch_up()
+        steps = self.examiner.steps
+        if steps + 1 >= self.next_sample or (self.updates.held and steps < self.updates.since + 8):
+            return False
+        self.updates.let_go()
+        self.lines.note(False)
+        self.journal = Journal([each.__wrapped__ for each in self.steppers], self.cast.optimizers, steps)
+        length = longest_journal((args, kwargs), int(LONGEST_JOURNAL * self.speed_up))
+        self.quiet_until = min(steps + length, self.next_sample - 1)
+        return True
+
+    def _close_call(self, compiled: Any, habits: Habits, run: Call, args: tuple[Any, ...], kwargs: Any) -> Any:
+        """A call that may be a training step, and may need a rehearsal."""
+        examiner, function = self.examiner, compiled.__wrapped__
+        steps, replays = examiner.steps, compiled.replays
+        start = Restorer(function, args, kwargs) if habits.known or habits.patience > 0 else None
+        if not steps and not self.updates.held:
+            self.updates.hold(1, None)  # if it turns out never to replay, this is all that we learn of its first step
+        result = run(args, kwargs)
+        replayed = compiled.replays > replays
+        habits.patience = 1 if replayed else habits.patience - 1
+        if examiner.steps > steps:  # it ran as Python, and we heard it. So the calls that were recorded were steps too
+            examiner.count_earlier(habits.losses)
+        elif habits.known and not replayed:
+            examiner.steps += 1
+        elif start is not None:
+            habits.unseen.append((function, args, kwargs, start))
+            habits.losses.append(_loss_in(result))
+            if not (replayed or self._spoiled()):  # after a NaN, there is no harm in a line that prints twice
+                return result
+            self._rehearse(compiled, habits)
+        habits.unseen, habits.losses = [], []
+        return result
+
+    def _rehearse(self, compiled: Any, habits: Habits) -> None:
+        examiner = self.examiner
+        steps = examiner.steps
+        if not steps:
+            self.updates.let_go()
+        self.rehearsal.modules.clear()
+        for call in habits.unseen:
+            self.lines.note(True)
+            self.rehearsal.run(*call)
+        if not habits.known:
+            habits.known, habits.trains, habits.models = True, examiner.steps > steps, list(self.rehearsal.modules)
+        if habits.trains:
+            self.steppers[compiled] = habits
+            habits.returns_loss = math.isclose(habits.losses[-1], examiner.loss.last, rel_tol=1e-3)
+            self.after_sample()
+
+    def catch_up(self) -> None:
+        """Look at what has happened since the last event: the journal's steps, and the latest update."""
+        examiner, journal = self.examiner, self.journal
+        self.journal, self.quiet_until = Journal(), 0
+        losses = journal.results if all(habits.returns_loss for habits in self.steppers.values()) else []
+        for position in range(0, len(losses), len(losses) // 16 + 1):
+            examiner.plot_loss(journal.step + position + 1, _loss_in(losses[position]))
+        spoiled = journal.calls and (self._spoiled() or not all(math.isfinite(_loss_in(last)) for last in losses[-1:]))
+        if spoiled and "nan" not in examiner.found:
+            self._find_nan(journal)
+        self.updates.look_at_parameters(examiner.steps)
+
+    def _spoiled(self) -> bool:
+        return any(math.isnan(size_of(parameter._data)) for parameter in self.cast.parameters)
+
+    def _find_nan(self, journal: Journal) -> None:
+        examiner = self.examiner
+        steps, loss = examiner.steps, examiner.loss
+
+        def before(step: int) -> bool:
+            examiner.steps = step
+            self.lines.note(True)
+            return "nan" not in examiner.found
+
+        examiner.loss = copy.deepcopy(loss)  # these steps are on the curve already
+        journal.run_again(self.rehearsal, before)
+        examiner.steps, examiner.loss = steps, loss
+        summary = f"A NaN or inf arose in the last {len(journal.calls):,} compiled steps, but not when they ran again."
+        examiner.keep(Report("nan", summary, fix="watch the loop without compile, to see the step itself"))
+
+
+def _loss_in(result: object) -> float:
+    """NaN if the result is not one number."""
+    if isinstance(result, Tensor) and not result.ndim:
+        return as_number(result._data)
+    return result if isinstance(result, float) else math.nan
