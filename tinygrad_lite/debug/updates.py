@@ -25,7 +25,7 @@ from .scene import Cast, layer_name, size_of
 LONGEST_WAIT = 256  # backward passes for which to look out for an update
 FEWEST_STEPS = 5  # before a parameter that stays put is a finding
 # An update's size beside its weights'. About 1e-3 is usual.
-WILD, LARGE, SMALL = 0.3, 0.05, 5e-5
+WILD, LARGE, SMALL = 0.3, 0.1, 5e-5
 
 
 class Age(Enum):
@@ -143,14 +143,14 @@ class Updates:
         """
         (early, late), first = loss.ends(), abs(loss.first)
         wild, usual = self.first_wild, sorted(self.recent)[len(self.recent) // 2] if self.recent else None
-        stuck = steps >= 20 and not late < 0.9 * first
-        # RMSprop starts with a leap, and no harm is done.
-        leap = 100 if late < first / 4 else 3 if wild and wild.ratio > 1 else 10
-        if wild and first > 0 and (stuck or peak > leap * first):
-            return self._rate_report(
-                wild, "large", f"the loss began at {number(loss.first)}, and reached {number(peak)}"
-            )
-        if usual and usual.ratio > LARGE and (stuck and late > 1.1 * first > 0 or peak > 100 * first > 0):
+        # A loss that can be negative, as a policy gradient's, does not measure progress.
+        stuck = steps >= 20 and 0 < 0.9 * first <= late and not any(value < 0 for _, value in loss.points)
+        blew_up = peak > 100 * first > 0
+        # RMSprop starts with a leap, and if the loss then falls far, no harm was done.
+        harmed = stuck or (peak > 3 * first > 0 and not late < first / 4)
+        if wild and (blew_up or (harmed and wild.ratio > 1)):
+            return self._rate_report(wild, "large", f"the loss went from {number(loss.first)} up to {number(peak)}")
+        if usual and usual.ratio > LARGE and (blew_up or (stuck and late > 1.1 * first)):
             return self._rate_report(usual, "large", f"the loss has gone from {number(loss.first)} to {number(late)}")
         if usual and self.first and steps >= 10 and self.largest < SMALL and not late < early - 0.05 * abs(early):
             warming_up = self.recent[-1].largest > 3 * self.first.largest
