@@ -6,6 +6,7 @@ from hypothesis.extra.numpy import basic_indices
 
 import tinygrad_lite as tl
 from table import Case, row
+from tinygrad_lite.engine.paths import STRIDED
 from tinygrad_lite.ops.windows import overlap_add, windows
 
 
@@ -309,6 +310,15 @@ def _(d):
         return z, part
 
     return same_code(function, array(d, 2, max_dims=2), d.floats(()))
+
+
+@row("the primitive that stands for a long chain of views")
+def _(d):
+    return Case(
+        lambda x: STRIDED(x, offset=1, shape=(2, 2), strides=(1, 3)),
+        lambda x: x[..., np.array([[1, 4], [2, 5]])],
+        d.floats((*d.shape(max_dims=1), 6)),
+    )
 
 
 @row("copy_", "fill_", "zero_", "fill_diagonal_")
