@@ -2,6 +2,7 @@
 
 import ast
 import io
+import itertools
 import random
 import re
 from pathlib import Path
@@ -94,6 +95,42 @@ LAYERS = {
 def test_layers(name):
     build, make = LAYERS[name]
     check(build(), make)
+
+
+def kinds_of_nodes(model, *inputs):
+    export(model, inputs, file := io.BytesIO())
+    return " ".join(node.op_type for node in onnx.load_from_string(file.getvalue()).graph.node[:-1])
+
+
+NATIVE = {
+    "Conv Relu MaxPool Reshape Gemm Softmax": lambda: nn.Sequential(
+        nn.Conv2d(2, 4, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(24, 3), nn.Softmax(1)
+    ),
+    "ConvTranspose Clip GlobalAveragePool": lambda: nn.Sequential(
+        nn.ConvTranspose2d(2, 4, 3, 2, 1, 1, groups=2), nn.ReLU6(), nn.AdaptiveAvgPool2d(1)
+    ),
+    "Resize LeakyRelu AveragePool": lambda: nn.Sequential(nn.Upsample(scale_factor=2), nn.LeakyReLU(), nn.AvgPool2d(3)),
+}
+
+
+@pytest.mark.parametrize("nodes", NATIVE)
+def test_layers_become_the_formats_own_operators(nodes):
+    assert kinds_of_nodes(model := NATIVE[nodes](), tl.randn(2, 2, 7, 8)) == nodes
+    check(model, floats(2, 7, 8))
+
+
+def test_the_edges_of_pooling_and_resizing():
+    def every_way(x):
+        for size, stride, padding, ceil in itertools.product([2, 3, 7], [1, 3], [0, 1], [False, True]):
+            yield from [F.max_pool2d(x, size, stride, padding, gap, ceil) for gap in (1, 2) if size * gap < 7]
+            yield from [F.avg_pool2d(x, size, stride, padding, ceil, *how) for how in ([True], [False], [False, 5])]
+        for size, mode in itertools.product([(14, 24), (5, 11), (1, 8)], ["bilinear", "bicubic"]):
+            yield from [F.interpolate(x, size, mode=mode, align_corners=corners) for corners in (False, True)]
+        yield from [F.interpolate(x, size, mode=mode) for size in ((21, 8), 5) for mode in ("nearest", "nearest-exact")]
+        yield F.conv2d(F.max_pool2d(x[0], 2), x[..., :2, :2], padding="same")
+
+    x = tl.randn(2, 2, 7, 8)
+    assert_same(exported(lambda x: list(every_way(x)), x, dynamic_axes={}), lambda x: list(every_way(x)), x)
 
 
 def _written(x):

@@ -63,11 +63,17 @@ def _window(grid: Grid) -> Options:
 
 def _convolution(kind: str) -> Layer:
     def translate(
-        graph: Graph, step: Instruction, *inputs: str, groups: int = 1, output_padding: Shape = (), **layout: Shape
+        graph: Graph,
+        step: Instruction,
+        x: str,
+        *weights: str,
+        groups: int = 1,
+        output_padding: Shape = (),
+        **layout: Shape,
     ) -> str:
         grid = Grid.of(step.inputs[1].shape[2:], **layout)
-        extra = {"output_padding": output_padding} if output_padding else {}
-        return _on_images(graph, step, grid.rank, kind, *inputs, group=groups, **_window(grid), **extra)
+        extra: Options = {"output_padding": output_padding} if output_padding else {}
+        return _on_images(graph, step, grid.rank, kind, x, *weights, group=groups, **_window(grid), **extra)
 
     return Layer(translate)
 
@@ -101,7 +107,7 @@ def _resize(
     graph: Graph, step: Instruction, x: str, size: Shape, mode: str = "nearest", align_corners: bool = False
 ) -> str:
     nearest, lengths = mode.startswith("nearest"), step.inputs[0].shape[2:]
-    how = {
+    how: Options = {
         "mode": "nearest" if nearest else "cubic" if mode == "bicubic" else "linear",
         "nearest_mode": "floor",
         "coordinate_transformation_mode": "asymmetric"

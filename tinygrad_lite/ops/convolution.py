@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -71,16 +70,22 @@ def _patches(x: Value, grid: Grid, groups: int) -> Value:
 BLOCK = 2**17  # elements
 
 
-def _blocks(patches: Shape, rank: int, filters: int) -> Iterator[tuple[slice, Key, Key]]:
-    """For each block its groups, its key in the patches, and its key in (groups, filters, *spots)."""
+def _blocks(x: Value, patches: Shape, rank: int, filters: int) -> list[tuple[slice, Key, Key]]:
+    """For each block its groups, its key in the patches, and its key in (groups, filters, *spots).
+
+    There are none if one would do, or if x is no array: the compiler plans for the cache itself.
+    """
     depth, sizes = math.prod(patches[1 : rank + 2]), (patches[0], *patches[rank + 2 :])
     # Each block costs a pass over the weights, and one call for each offset. It has to be worth those.
     spots = max(BLOCK // (depth + filters), 8 * filters, 4096 // patches[1])
+    if isinstance(x, Operand) or math.prod(sizes) <= spots:
+        return []
     level = next(level for level in range(len(sizes)) if math.prod(sizes[level + 1 :]) <= spots)
-    step = spots // max(math.prod(sizes[level + 1 :]), 1)
+    step, blocks = spots // math.prod(sizes[level + 1 :]), []
     for *outer, start in itertools.product(*map(range, sizes[:level]), range(0, sizes[level], step)):
         groups, *part = *[slice(i, i + 1) for i in outer], slice(start, start + step)
-        yield groups, (groups, *[ALL] * (rank + 1), *part), (groups, ALL, *part)
+        blocks.append((groups, (groups, *[ALL] * (rank + 1), *part), (groups, ALL, *part)))
+    return blocks
 
 
 def _conv(x: Value, weight: Value, *bias: Value, groups: int = 1, **layout: Shape) -> Value:
@@ -88,11 +93,11 @@ def _conv(x: Value, weight: Value, *bias: Value, groups: int = 1, **layout: Shap
     rank, batch = grid.rank, x.ndim - grid.rank - 1
     filters, patches = _matrices(_grouped(weight, groups, 0)), _patches(x, grid, groups)
     shape = (*filters.shape[:2], *patches.shape[rank + 2 :])
-    if isinstance(x, Operand):
+    if not (blocks := _blocks(x, patches.shape, rank, shape[1])):
         product = MATMUL(filters, _matrices(patches, rank + 2))
         return _with_bias(_ungrouped(RESHAPE(product, shape=shape), batch), rank, *bias)
     out = np.empty(shape, x.dtype)
-    for some, windows, spots in _blocks(patches.shape, rank, shape[1]):
+    for some, windows, spots in blocks:
         product, target = MATMUL(filters[some], _matrices(patches[windows], rank + 2)), _matrices(out[spots])
         if bias:
             np.add(product, bias[0].reshape(groups, -1, 1)[some], out=target)
@@ -104,11 +109,11 @@ def _conv(x: Value, weight: Value, *bias: Value, groups: int = 1, **layout: Shap
 def _conv_weight(x: Value, g: Value, kernel_size: Shape, groups: int = 1, **layout: Shape) -> Value:
     rank = len(kernel_size)
     patches, g = _patches(x, Grid.of(kernel_size, **layout), groups), _grouped(g, groups, g.ndim - rank - 1)
-    if isinstance(x, Operand):
+    if not (blocks := _blocks(x, patches.shape, rank, g.shape[1])):
         total = MATMUL(_matrices(g), _matrices(patches, rank + 2).mT)
     else:
         total = np.zeros((*g.shape[:2], math.prod(patches.shape[1 : rank + 2])), x.dtype)
-        for some, windows, spots in _blocks(patches.shape, rank, g.shape[1]):
+        for some, windows, spots in blocks:
             total[some] += MATMUL(_matrices(g[spots]), _matrices(patches[windows], rank + 2).mT)
     return RESHAPE(total, shape=(groups * g.shape[1], *patches.shape[1 : rank + 2]))
 
@@ -119,27 +124,30 @@ def _conv_transpose(
     """`output_padding` is less than the stride: it says which of the sizes that convolve to x's is meant."""
     grid = Grid.of(weight.shape[2:], **layout)
     rank, batch = grid.rank, x.ndim - grid.rank - 1
-    if not isinstance(x, Operand) and (margins := _margins_as_conv(weight.shape, grid, groups)):
-        return _conv(x, _mirrored(weight, groups), *bias, groups=groups, padding=margins, dilation=grid.dilation)
     lengths = tuple(map(sum, itertools.zip_longest(grid.lengths(x.shape[-rank:]), output_padding, fillvalue=0)))
     filters, images = _matrices(_grouped(weight, groups, 0)).mT, _grouped(x, groups, batch)
-    if isinstance(x, Operand):
-        patches = RESHAPE(MATMUL(filters, _matrices(images)), shape=(groups, *weight.shape[1:], *images.shape[2:]))
+    shape = (groups, *weight.shape[1:], *images.shape[2:])
+    if not (blocks := _blocks(x, shape, rank, images.shape[1])):
+        patches = RESHAPE(MATMUL(filters, _matrices(images)), shape=shape)
         return _with_bias(grid.paste(_ungrouped(patches, batch), lengths), rank, *bias)
+    if margins := _margins_as_conv(images.shape, weight.shape[1], grid):
+        return _conv(x, _mirrored(weight, groups), *bias, groups=groups, padding=margins, dilation=grid.dilation)
     padded = _blank((*x.shape[:batch], groups * weight.shape[1], *lengths), x, grid)
     patches = _grouped(grid.windows(padded), groups, batch)
-    for some, windows, spots in _blocks(patches.shape, rank, images.shape[1]):
+    for some, windows, spots in blocks:
         target = patches[windows]
         add_into(target, MATMUL(filters[some], _matrices(images[spots])).reshape(target.shape), grid.size, 2)
     return _with_bias(padded[grid.interior(lengths)], rank, *bias)
 
 
-def _margins_as_conv(weight: Shape, grid: Grid, groups: int) -> Shape | None:
+def _margins_as_conv(images: Shape, channels_out: int, grid: Grid) -> Shape | None:
     """With stride 1 the transpose is itself a convolution, with this padding. That copies the input's windows where
-    the transpose adds up the result's, so it is the quicker way unless the input has many more channels.
+    the transpose adds up the result's, so it is the quicker way unless the input has many more channels, or
+    too few spots to pay for mirroring the weights.
     """
     margins = tuple([span - 1 - margin for span, margin in zip(grid.spans, grid.before, strict=True)])
-    return margins if max(grid.stride) == 1 and min(margins) >= 0 and weight[0] < 2 * groups * weight[1] else None
+    quicker = images[1] < 2 * channels_out and math.prod(images[2:]) > 32 * images[1]
+    return margins if quicker and max(grid.stride) == 1 and min(margins) >= 0 else None
 
 
 def _mirrored(weight: Array, groups: int) -> Array:
