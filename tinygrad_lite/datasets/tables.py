@@ -146,8 +146,8 @@ def _columns(rows: list[list[str]], target: str, ignore: Collection[str]) -> tup
 def _one_spelling(column: Column, notes: list[str]) -> Column:
     """Yes, YES and "yes." become the commonest of them. Codes of one letter, such as Aa and aa, stay apart."""
     usual: dict[str, str] = {}
-    changes = {}
-    for cell, _ in Counter(column.cells).most_common():
+    changes, counts = {}, Counter(column.cells)
+    for cell, _ in counts.most_common() if len(counts) <= len(column.cells) / 2 else ():  # not names or free text
         word = cell.casefold().rstrip(".")
         if len(set(word)) > 1 and any(map(str.isalpha, word)) and usual.setdefault(word, cell) != cell:
             changes[cell] = usual[word]
