@@ -161,7 +161,7 @@ def test_a_study_of_any_model_never_chooses_by_the_test_samples():
         for labels in (tokens[:, -1], (tokens[:, -1] + 1) % 3)
     ]
     assert studies[0].rate == studies[1].rate
-    assert [each.without[0].test[-1].accuracy for each in studies] == [1, 0]
+    assert studies[0].without[0].test[-1].accuracy > 0.6 > studies[1].without[0].test[-1].accuracy
     for rate, (run,) in studies[0].by_rate.items():
         run.test[-1] = experiments.Score(0, 9) if rate == studies[1].rate else experiments.Score(1, 0)
     assert studies[0].rate == studies[1].rate

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from ..engine.dtypes import float16, float32, float64
 from ..engine.pieces import piece
-from ..engine.state import enable_grad, no_grad
+from ..engine.state import WRITING, enable_grad, no_grad
 from ..engine.tensor import Tensor
 from ..ops.convert import snapshot
 from ..ops.create import tensor
@@ -102,9 +102,10 @@ class Optimizer:
                     if grad is None:
                         continue
                     if param.dtype == float16 and self.elementwise_state:
-                        wide = param.float()
-                        self.update(wide, (-grad if maximize else grad).float(), self.state[param], group)
-                        param.copy_(wide)
+                        with WRITING:  # so that no other thread's write comes in between
+                            wide = param.float()
+                            self.update(wide, (-grad if maximize else grad).float(), self.state[param], group)
+                            param.copy_(wide)
                     else:
                         self.update(param, -grad if maximize else grad, self.state[param], group)
         return loss

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from ...engine.dtypes import float16, float64
+from ...engine.dtypes import float64
 from ...engine.errors import ShapeError
-from ...engine.state import no_grad
+from ...engine.state import WRITING, no_grad
 from ...engine.tensor import Tensor
 from ...ops.arguments import axis_of
 from ...ops.checks import REQUIRE
@@ -37,6 +37,13 @@ def _gradients(name: str, parameters: Tensors, limit: float) -> list[Tensor]:
     return [parameter.grad for parameter in _listed(name, parameters, limit) if parameter.grad is not None]
 
 
+def _wide_norm(tensor: Tensor, order: float, dims: list[int] | None = None) -> Tensor:
+    """A norm in float64. The square of any narrower float fits in it, so those need no scaling first."""
+    if order == 2 and tensor.dtype != float64:
+        return tensor.double().square().sum(dims, keepdim=dims is not None).sqrt()
+    return vector_norm(tensor, order, dims, keepdim=dims is not None, dtype=float64)
+
+
 def _total_norm(name: str, tensors: list[Tensor], norm_type: float, check: bool) -> tuple[Tensor, Tensor | float]:
     """The norm in float64, and the unit that it is counted in.
 
@@ -48,7 +55,7 @@ def _total_norm(name: str, tensors: list[Tensor], norm_type: float, check: bool)
     if float(norm_type) > 0 and any(tensor.dtype == float64 for tensor in tensors):
         unit = stack([tensor.abs().amax().double() for tensor in tensors]).amax().nan_to_num(1).clamp_min(1)
         tensors = [tensor.double() / unit for tensor in tensors]
-    norms = [vector_norm(tensor, float(norm_type), dtype=float64) for tensor in tensors]
+    norms = [_wide_norm(tensor, float(norm_type)) for tensor in tensors]
     total = vector_norm(stack(norms), float(norm_type)) if norms else zeros(())
     message = f"{name}: the gradients' norm is {{}}, so they are non-finite and cannot be clipped. {ADVICE}"
     return REQUIRE(total, total.isfinite(), message=message) if check else total, unit
@@ -62,7 +69,8 @@ def _shrink(tensors: list[Tensor], factor: Tensor) -> None:
         if tensor.dtype == float64:
             tensor.mul_(factor)
         else:
-            tensor.copy_((tensor.float() if tensor.dtype == float16 else tensor) * narrow[0] * narrow[1])
+            with WRITING:  # so that no other thread's write comes in between
+                tensor.copy_(tensor.float() * narrow[0] * narrow[1])
 
 
 @no_grad()
@@ -119,4 +127,4 @@ def max_norm_(parameters: Tensors, max_norm: float, dim: int = 0) -> None:
     units = [axis_of("max_norm_", dim, weight.ndim) for weight in weights]
     for weight, axis in zip(weights, units, strict=True):
         others = [other for other in range(weight.ndim) if other != axis]
-        _shrink([weight], (max_norm / vector_norm(weight, 2, others, keepdim=True, dtype=float64)).clamp_max(1))
+        _shrink([weight], (max_norm / _wide_norm(weight, 2, others)).clamp_max(1))
