@@ -295,3 +295,27 @@ def test_a_compiled_step_follows_eager_under_a_schedule(kind, options):
     path, step = trajectory(lambda step: Compiled(step, fullgraph=True, native=False))
     assert step.replays >= 10
     np.testing.assert_allclose(path, trajectory(lambda step: step)[0], rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [tl.float16, tl.float32, tl.float64])
+def test_a_compiled_step_that_zeroes_in_place_and_clips_follows_eager(dtype, compiled_steps):
+    def end(wrap):
+        w = tl.tensor([[1, -2, 3]], dtype=dtype, requires_grad=True)
+        optimizer = optim.Adam([w], lr=0.1)
+
+        @wrap
+        def step():
+            optimizer.zero_grad(set_to_none=False)
+            (w * w).sum().backward()
+            nn.utils.clip_grad_norm_(w, 1.0)
+            optimizer.step()
+            nn.utils.max_norm_(w, 3.0)
+
+        step()
+        grad = w.grad
+        for _ in range(8):
+            step()
+        return [w.tolist(), grad.tolist()]
+
+    np.testing.assert_allclose(end(tl.compile), end(lambda step: step), rtol=4 * np.finfo(dtype).eps)
+    assert compiled_steps[0].replays

@@ -35,16 +35,16 @@ class LRScheduler:
         if last_epoch != -1 and not all("initial_lr" in group for group in optimizer.param_groups):
             raise KeyError("to start at a last_epoch, load the optimizer's state first: it holds 'initial_lr'")
         self.base_lrs: list[float] = list(map(_first_rate, optimizer.param_groups))
-        self._start(last_epoch)
+        self._enter_after(last_epoch)
 
-    def _start(self, last_epoch: int = -1) -> None:
+    def _enter_after(self, last_epoch: int = -1) -> None:
         """Enter the epoch after `last_epoch`."""
         self.last_epoch, self._step_count = last_epoch, 0
         self.step()
 
     def _take_over(self) -> None:
         """Start from the beginning, after another schedule."""
-        self._start()
+        self._enter_after()
 
     def next_lr(self, lr: float, base_lr: float) -> float:
         """One group's rate for epoch `self.last_epoch`, from its rate so far and its first."""
@@ -87,12 +87,12 @@ class LRScheduler:
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Carry on from a `state_dict()`. This sets the optimizer's rates too, so either may be loaded first."""
-        self._check(state_dict)
+        self._check_saved(state_dict)
         vars(self).update({name: copy.deepcopy(v) for name, v in state_dict.items() if name not in self.not_saved})
         self._step_count = state_dict.get("_step_count", self.last_epoch + 1)
         self._set(self._last_lr)
 
-    def _check(self, state: dict[str, Any]) -> None:
+    def _check_saved(self, state: dict[str, Any]) -> None:
         missing = sorted(self.state_dict().keys() - state.keys() - {"_step_count", *self.may_be_absent})
         _need(not missing, f"the saved state is not from {type(self).__name__}: it lacks {', '.join(missing)}")
         groups = len(self.optimizer.param_groups)
@@ -105,9 +105,9 @@ _LRScheduler = LRScheduler  # the name that many scripts subclass
 class _Scaling(LRScheduler):
     """A schedule that scales the rate that it finds, and so must not take any step twice."""
 
-    def _start(self, last_epoch: int = -1) -> None:
+    def _enter_after(self, last_epoch: int = -1) -> None:
         if last_epoch == -1:
-            return super()._start()
+            return super()._enter_after()
         # The rate in a loaded optimizer is kept, since other schedules may have had their part in it. But it is
         # behind if no schedule has touched it, or if it was saved just before this one lowered it.
         found, self._step_count = self.get_last_lr(), 1
@@ -118,7 +118,7 @@ class _Scaling(LRScheduler):
 
     def _take_over(self) -> None:
         self._set(self.base_lrs)
-        self._start()
+        self._enter_after()
 
     def _go_to(self, epoch: Any) -> None:
         _need(epoch == int(epoch), f"{type(self).__name__} counts whole epochs, not {epoch}; call step() with nothing")
@@ -200,7 +200,7 @@ class MultiplicativeLR(_Scaling):
         super().__init__(optimizer, last_epoch)
 
     def _take_over(self) -> None:
-        self._start()  # as in PyTorch: from the rate so far, times lr_lambda(0)
+        self._enter_after()  # as in PyTorch: from the rate so far, times lr_lambda(0)
         self._set([lr * float(factor(0)) for lr, factor in zip(self._last_lr, self.lr_lambdas, strict=True)])
 
     def get_lr(self) -> list[float]:
@@ -391,20 +391,20 @@ class _Combination(LRScheduler):
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"_schedulers": [each.state_dict() for each in self._schedulers]}
 
-    def _check(self, state: dict[str, Any]) -> None:
-        super()._check(state)
+    def _check_saved(self, state: dict[str, Any]) -> None:
+        super()._check_saved(state)
         _need(len(state["_schedulers"]) == len(self._schedulers), "the saved schedule has another number of parts")
         for each, part in zip(self._schedulers, state["_schedulers"], strict=True):
-            each._check(part)
+            each._check_saved(part)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._check(state_dict)
+        self._check_saved(state_dict)
         for each, part in zip(self._schedulers, state_dict["_schedulers"], strict=True):
             each.load_state_dict(part)
         super().load_state_dict(state_dict)
-        self._current()._set(self._last_lr)
+        self._part_in_force()._set(self._last_lr)
 
-    def _current(self) -> LRScheduler:
+    def _part_in_force(self) -> LRScheduler:
         """The part that had the last word."""
         return self._schedulers[-1]
 
@@ -421,22 +421,22 @@ class SequentialLR(_Combination):
         self._milestones = list(milestones)
         super().__init__(optimizer, last_epoch)
 
-    def _current(self) -> LRScheduler:
+    def _part_in_force(self) -> LRScheduler:
         return self._schedulers[bisect.bisect_right(self._milestones, self.last_epoch)]
 
-    def _start(self, last_epoch: int = -1) -> None:
+    def _enter_after(self, last_epoch: int = -1) -> None:
         self._set(self.base_lrs)  # each of the parts has taken its first step on the optimizer
         self.last_epoch = 0
-        self._current()._start()
+        self._part_in_force()._enter_after()
         for _ in range(last_epoch + 1):
             self.step()
 
     def step(self) -> None:  # type: ignore[override]
         self.last_epoch += 1
         if self.last_epoch in self._milestones:
-            self._current()._take_over()
+            self._part_in_force()._take_over()
         else:
-            self._current().step()
+            self._part_in_force().step()
         self._last_lr = self.get_last_lr()
 
 
@@ -449,11 +449,11 @@ class ChainedScheduler(_Combination):
         self._hold(self.optimizer, schedulers)
         self.base_lrs, self.last_epoch = list(schedulers[0].base_lrs), schedulers[0].last_epoch
 
-    def _start(self, last_epoch: int = -1) -> None:
+    def _enter_after(self, last_epoch: int = -1) -> None:
         self._set(self.base_lrs)
         self.last_epoch = 0
         for each in self._schedulers:
-            each._start()
+            each._enter_after()
 
     def step(self) -> None:  # type: ignore[override]
         self.last_epoch += 1
