@@ -5,6 +5,7 @@ It needs `pip install huggingface_hub tokenizers`. The first run downloads disti
 
 import argparse
 import json
+from collections.abc import Callable
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
@@ -16,7 +17,7 @@ import tinygrad_lite.nn.functional as F
 from tinygrad_lite import nn
 
 FILES = ["config.json", "tokenizer.json", "model*.safetensors*"]  # the weights may be in shards, with an index
-ACTIVATIONS = {"gelu": F.gelu, "relu": F.relu, "silu": F.silu, "swish": F.silu, "tanh": tl.tanh}
+ACTIVATIONS: dict[str, Callable[..., tl.Tensor]] = {"gelu": F.gelu, "relu": F.relu, "silu": F.silu, "swish": F.silu}
 ACTIVATIONS |= dict.fromkeys(["gelu_new", "gelu_fast", "gelu_pytorch_tanh"], lambda x: F.gelu(x, approximate="tanh"))
 
 
