@@ -38,6 +38,9 @@ HARD = {
     "addcmul": (lambda x: tl.addcmul(*x, value=1e-10), SINGLE, [0, 1e20, 1e20], 1e30),
     "round": (lambda x: x.round(decimals=3), SINGLE, [3e38, 0.12345], [3e38, 0.123]),
     "softplus": (lambda x: F.softplus(x, beta=10), SINGLE, [3e38], [3e38]),
+    "a long dot product": (lambda x: x.repeat(2**22) @ tl.ones(2**22), SINGLE, [1 + 2**-9], 2**22 + 2**13),
+    "index_add": (lambda x: x[:1].index_add(0, tl.tensor([0]), x[1:], alpha=2), HALF, [-60000, 40000], [20000]),
+    "normalize by a count": (lambda x: F.normalize(x, 0, 0), SINGLE, [1, 2], [0.5, 1]),
     "a long softmax": (lambda x: x.expand(131072).log_softmax(0)[0], HALF, [1], -np.log(131072)),
 }
 
@@ -110,6 +113,13 @@ def test_integers_that_a_dtype_would_round_are_not_drawn():
             draw()
 
 
+def test_distances_that_overflow_or_round():
+    assert tl.isclose(tl.tensor(60000, dtype=HALF), tl.tensor(-60000, dtype=HALF), rtol=3)
+    assert not tl.isclose(tl.tensor(2**40), tl.tensor(2**40 + 1000), rtol=0, atol=1)
+    assert tl.linspace(-1e308, 1e308, 3, dtype=DOUBLE).tolist() == [-1e308, 0, 1e308]
+    assert tl.normal(-60000, 25000, (1000,), dtype=HALF).max().isfinite()
+
+
 def test_weights_whose_sum_overflows():
     assert set(tl.multinomial(tl.tensor([1e308, 0, 1e308], dtype=DOUBLE), 100, True).tolist()) == {0, 2}
 
@@ -120,6 +130,6 @@ def test_a_limit_that_the_dtype_cannot_hold(limit):
     high, low = limit(300), limit(-1)
     for found in x.clamp(low, high), x.clone().clamp_(max=high), tl.minimum(high, x), x.maximum(low), x.fmod(high):
         assert found.dtype == tl.uint8 and found.tolist() == [0, 100, 255]
-    for impossible in lambda: x.clamp(min=high), lambda: tl.minimum(x, low):
+    for impossible in lambda: x.clamp(min=high), lambda: tl.minimum(x, low), lambda: x.masked_fill(x > 0, high):
         with pytest.raises((DTypeError, RuntimeError), match="does not fit in uint8"):
             impossible()

@@ -12,7 +12,7 @@ from .module import Module
 @in_float32
 def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
     """Divide by the `p`-norm along `dim`, or by `eps` where that is larger."""
-    factor = shrinker(input.numel())  # the norm may not fit the dtype, though the result does
+    factor = shrinker(input.numel()) if p else 1  # the norm may not fit the dtype, though the result does
     smaller = input * factor
     return smaller / smaller.norm(p, dim, keepdim=True).clamp_min(eps * factor)
 

@@ -174,7 +174,7 @@ def _spaced(start: float, end: float, steps: int, dtype: DType) -> Array:
         raise ShapeError(f"steps cannot be negative, as {steps} is")
     ends = [float(_number(number)) for number in (start, end)]
     first, last = ends if dtype.kind == "f" else map(_whole, ends)
-    return np.linspace(first, last, steps)
+    return np.linspace(first / 2, last / 2, steps) * 2  # in halves, the distance cannot overflow
 
 
 def linspace(start: float, end: float, steps: int, **options: Unpack[Creation]) -> Tensor:

@@ -13,7 +13,7 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from ..engine.dispatch import TensorLike, apply, as_operand, binary, promote_and_apply, result_dtype, unary
-from ..engine.dtypes import boolean
+from ..engine.dtypes import DType, boolean
 from ..engine.errors import DTypeError, ShapeError
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Rule, Value
@@ -317,10 +317,21 @@ def _limit(limit: TensorLike, input: TensorLike, is_upper: bool) -> TensorLike:
         return builtins.min(int(limit), high) if is_upper else builtins.max(int(limit), low)
     if not isinstance(limit, Tensor) or np.can_cast(limit.dtype, dtype):
         return limit
-    wide = limit.long()
-    wide = _smaller(wide, high) if is_upper else _larger(wide, low)
-    message = f"the limit {{}} does not fit in {dtype}; convert the tensor to a wider dtype"
-    return as_operand(apply(REQUIRE, wide, (wide >= low) & (wide <= high), message=message), dtype)
+    return _fitting(_smaller(limit.long(), high) if is_upper else _larger(limit.long(), low), dtype)
+
+
+def _fitting(value: TensorLike, dtype: DType) -> Tensor:
+    """`value` in another dtype. An integer that does not fit is an error, where a plain conversion would wrap it."""
+    if (
+        isinstance(value, Tensor)
+        and {value.dtype.kind, dtype.kind} <= {"i", "u"}
+        and not np.can_cast(value.dtype, dtype)
+    ):
+        fits = (value >= np.iinfo(dtype).min) & (value <= np.iinfo(dtype).max)
+        value = apply(
+            REQUIRE, value, fits, message=f"{{}} does not fit in {dtype}; convert the tensor to a wider dtype"
+        )
+    return as_operand(value, dtype)
 
 
 def _condition(name: str, condition: TensorLike) -> Tensor:
@@ -348,7 +359,7 @@ def masked_fill(input: Tensor, mask: TensorLike, value: TensorLike) -> Tensor:
     """`input` with `value` wherever `mask` is true."""
     if isinstance(value, Tensor) and value.ndim:
         raise ShapeError(f"masked_fill takes one value, not a tensor of shape {value.shape}; use where")
-    return apply(WHERE, _condition("masked_fill", mask), as_operand(value, input.dtype), input)
+    return apply(WHERE, _condition("masked_fill", mask), _fitting(value, input.dtype), input)
 
 
 def bitwise_not(input: Tensor) -> Tensor:
@@ -395,11 +406,12 @@ def nan_to_num(
     return apply(NAN_TO_NUM, input, nan=0.0 if nan is None else nan, posinf=posinf, neginf=neginf)
 
 
+@in_float32
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     """True where `|input - other| <= atol + rtol * |other|`."""
     if rtol < 0 or atol < 0:
         raise ValueError(f"isclose: tolerances cannot be negative, as in rtol={rtol}, atol={atol}")
-    gap = abs(true_divide(input, 1) - other)
+    gap = abs(minus(input if input.dtype.kind == "f" else input.double(), other))
     close = eq(input, other) | (isfinite(gap) & le(gap, atol + rtol * abs(other)))
     return close | (isnan(input) & isnan(other)) if equal_nan else close
 

@@ -17,6 +17,7 @@ from ..engine.primitives import EXPAND, KEEP, RESHAPE, Steps, batch_steps, follo
 from ..engine.tensor import Tensor
 from .arguments import axis_of, need_integer, numpy_names
 from .checks import REQUIRE
+from .precision import in_float32
 from .shape import ALL, PERMUTE, SLICE, cat, clone, flatten, narrow, unbind
 
 # In the three primitives below, the indices broadcast together and address the leading dimensions of x.
@@ -286,6 +287,7 @@ def scaled(source: Tensor, alpha: float | None) -> Tensor:
     return _at_least_1d(source if alpha is None else as_operand(source * alpha, source.dtype))
 
 
+@in_float32
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float | None = None) -> Tensor:
     """A copy with slice i of `source` along `dim`, times `alpha`, added to slice `index[i]`."""
     indices = slice_indices("index_add", input, dim, index, source)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
 
 from ..engine.dispatch import TensorLike, apply, as_operand, promote_and_apply, result_dtype
-from ..engine.dtypes import float16, float32
+from ..engine.dtypes import float16, float32, float64
 from ..engine.errors import DTypeError, ShapeError
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Value
@@ -16,10 +17,16 @@ from ..engine.tensor import Tensor
 from .precision import in_float32
 from .shape import diagonal
 
+LONG = 2**16  # terms
+
 
 def _matmul(a: Array, b: Array) -> Array:
     if a.dtype == float16:  # which BLAS does not have
         return _matmul(a.astype(float32), b.astype(float32)).astype(float16)
+    if a.shape[-1] > LONG and a.dtype == float32:  # BLAS adds term after term, so its errors grow with their count
+        cuts = range(0, a.shape[-1], LONG)
+        parts = (_matmul(a[..., cut : cut + LONG], b[..., cut : cut + LONG, :]).astype(float64) for cut in cuts)
+        return functools.reduce(np.add, parts).astype(float32)
     if a.shape[-1] == 1 == b.shape[-2]:  # an outer product, which NumPy does not hand to BLAS
         return a * b
     if a.ndim > 2 == b.ndim:  # one large product in place of many small ones

@@ -25,6 +25,7 @@ from ..engine.tensor import Tensor, wrap
 from ..engine.writes import store
 from .arguments import Device, Size, check_device, need_float
 from .create import Creation, chosen_dtype, finish, like, shape_of
+from .precision import in_float32
 from .shape import broadcast_shapes, stack
 
 STEP = -0x61C8864680B583EB  # 2⁶⁴ divided by the golden ratio: odd, so the counter visits every value
@@ -290,6 +291,11 @@ def randint_like(input: Tensor, low: int = 0, high: int | None = None, **options
     return randint(low, high, input.shape, **like(input, options))
 
 
+@in_float32
+def _stretched(noise: Tensor, mean: float | Tensor, std: float | Tensor) -> Tensor:
+    return noise * std + mean
+
+
 def normal(
     mean: float | Tensor = 0.0,
     std: float | Tensor = 1.0,
@@ -304,7 +310,7 @@ def normal(
         raise ValueError(f"normal: std cannot be negative, as {std} is")
     shape = broadcast_shapes(*[tensor.shape for tensor in tensors], size or ())
     noise = randn(shape, generator=generator, dtype=chosen_dtype(options, tensors[0].dtype if tensors else None))
-    return finish(apply(DETACH, noise * std + mean), options)
+    return finish(apply(DETACH, _stretched(noise, mean, std)), options)
 
 
 def _probability(p: Array) -> Array:
