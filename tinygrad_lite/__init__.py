@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from numpy import dtype, finfo, iinfo
 
 from . import autograd, func, linalg
-from .compat import accelerator, amp, backends, cuda, jit, random, special, version
+from .compat import accelerator, amp, backends, cuda, jit, random, special, testing, version
 from .compat import paths as _paths  # noqa: F401
 from .compat.absent import bfloat16, sparse_coo_tensor, spmm
 from .compat.amp import GradScaler, autocast
@@ -139,7 +139,7 @@ from .ops.elementwise import (
     trunc,
     where,
 )
-from .ops.extras import baddbmm, cross, is_complex, logit, nextafter, xlogy
+from .ops.extras import baddbmm, cross, dist, is_complex, logit, nextafter, xlogy
 from .ops.functions import *  # noqa: F403
 from .ops.index import (
     gather,
@@ -264,13 +264,13 @@ __all__ = [
     "bitwise_not", "bitwise_or", "bitwise_xor", "bmm", "bool", "broadcast_shapes", "broadcast_tensors", "broadcast_to",
     "bucketize", "cat", "cdist", "ceil", "channels_last", "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone",
     "compile", "concat", "concatenate", "contiguous_format", "count_nonzero", "cross", "cuda", "cumprod", "cumsum",
-    "debug", "default_generator", "det", "detach", "device", "diag", "diag_embed", "diagonal", "diff", "distributed",
-    "distributions", "div", "divide", "dot", "double", "dtype", "e", "einsum", "empty", "empty_like", "enable_grad",
-    "eq", "equal", "eye", "finfo", "flatten", "flip", "float", "float16", "float32", "float64", "floor", "floor_divide",
-    "fmod", "frac", "from_dlpack", "from_numpy", "full", "full_like", "func", "gather", "ge", "get_default_dtype",
-    "get_num_threads", "get_rng_state", "gt", "half", "histc", "histogram", "hstack", "iinfo", "index_add",
-    "index_copy", "index_fill", "index_select", "inf", "inference_mode", "initial_seed", "int", "int16", "int32",
-    "int64", "int8", "inverse", "is_complex", "is_floating_point", "is_grad_enabled", "is_tensor", "isclose",
+    "debug", "default_generator", "det", "detach", "device", "diag", "diag_embed", "diagonal", "diff", "dist",
+    "distributed", "distributions", "div", "divide", "dot", "double", "dtype", "e", "einsum", "empty", "empty_like",
+    "enable_grad", "eq", "equal", "eye", "finfo", "flatten", "flip", "float", "float16", "float32", "float64", "floor",
+    "floor_divide", "fmod", "frac", "from_dlpack", "from_numpy", "full", "full_like", "func", "gather", "ge",
+    "get_default_dtype", "get_num_threads", "get_rng_state", "gt", "half", "histc", "histogram", "hstack", "iinfo",
+    "index_add", "index_copy", "index_fill", "index_select", "inf", "inference_mode", "initial_seed", "int", "int16",
+    "int32", "int64", "int8", "inverse", "is_complex", "is_floating_point", "is_grad_enabled", "is_tensor", "isclose",
     "isfinite", "isin", "isinf", "isnan", "jit", "le", "lerp", "linalg", "linspace", "load", "log_softmax", "logdet",
     "logical_and", "logical_not", "logical_or", "logical_xor", "logit", "logspace", "logsumexp", "long", "lt",
     "manual_seed", "masked_fill", "masked_select", "matmul", "max", "maximum", "mean", "median", "meshgrid", "min",
@@ -283,8 +283,8 @@ __all__ = [
     "set_default_tensor_type", "set_float32_matmul_precision", "set_grad_enabled", "set_num_interop_threads",
     "set_num_threads", "set_printoptions", "set_rng_state", "short", "sign", "slogdet", "softmax", "sort",
     "sparse_coo_tensor", "special", "split", "spmm", "square", "squeeze", "stack", "std", "std_mean", "sub", "subtract",
-    "sum", "swapaxes", "t", "take_along_dim", "tensor", "tensordot", "tile", "topk", "trace", "transpose", "tril",
-    "triu", "true_divide", "trunc", "uint8", "unbind", "unflatten", "unique", "unsqueeze",
+    "sum", "swapaxes", "t", "take_along_dim", "tensor", "tensordot", "testing", "tile", "topk", "trace", "transpose",
+    "tril", "triu", "true_divide", "trunc", "uint8", "unbind", "unflatten", "unique", "unsqueeze",
     "use_deterministic_algorithms", "utils", "var", "var_mean", "version", "vision", "viz", "vmap", "vstack", "where",
     "xlogy", "zeros", "zeros_like",
 ]  # fmt: skip

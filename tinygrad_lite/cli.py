@@ -14,7 +14,7 @@ from .runner import command as run
 from .viz import command as explain
 
 COMMANDS = {
-    "dropout": (dropout, "Train a network on handwritten digits with and without dropout, and compare."),
+    "dropout": (dropout, "Does dropout help, and at what rate? Train with and without it, on digits or on your table."),
     "explain": (explain, "Draw the graph of an expression, and work through its backward pass."),
     "run": (run, "Run a PyTorch script on this library, with no edit, and look inside it."),
 }

@@ -80,6 +80,12 @@ def _(d):
     return Case(lambda c, a, b: tl.baddbmm(c, a, b, beta=0.5, alpha=2), lambda c, a, b: c / 2 + 2 * a @ b, *inputs)
 
 
+@row("dist")
+def _(d):
+    x, p = d.floats(d.shape(min_dims=1)), d.choice(1, 2, 3)
+    return Case(lambda a, b: tl.dist(a, b, p), lambda a, b: np.linalg.norm((a - b).ravel(), p), x, d.floats(x.shape))
+
+
 @row("cross")
 def _(d):
     return Case(lambda a, b: tl.cross(a, b, -1), np.cross, d.floats((2, 3)), d.floats(d.choice((2, 3), (1, 3))))

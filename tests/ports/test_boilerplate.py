@@ -85,6 +85,13 @@ def test_a_hard_gumbel_draw_is_one_hot_with_softmaxs_chances():
     assert logits.grad[0] > 0 > logits.grad[1] and logits.grad[2] == 0
 
 
+def test_assert_close():
+    tl.testing.assert_close({"a": [tl.ones(2) + 1e-6, 3]}, {"a": [tl.ones(2), 3]})
+    for other in (tl.ones(2) + 1e-4, tl.ones(1), tl.ones(2).double(), tl.ones(2) * tl.nan, [tl.ones(2)] * 2):
+        with pytest.raises(AssertionError):
+            tl.testing.assert_close(tl.ones(2), other)
+
+
 class Foreign:
     """Another library's tensor."""
 

@@ -1,6 +1,6 @@
 """`torch.jit`'s decorators, which leave the Python code to run as it is. `tl.compile` is what makes it faster."""
 
-from typing import TypeVar
+from typing import Final, TypeVar  # noqa: F401
 
 from .absent import absent
 

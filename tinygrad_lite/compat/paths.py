@@ -11,11 +11,12 @@ from types import ModuleType
 
 # Both sides are below `tinygrad_lite`. A pattern's groups fill the `{}` of its home.
 HOMES = {
-    "(accelerator|amp|backends|cuda|jit|multiprocessing|random|special|version)": "compat.{}",
+    "(accelerator|amp|backends|cuda|jit|multiprocessing|random|special|testing|version)": "compat.{}",
     r"backends\.(cuda|cudnn|mps)": "compat.backends:{}",
     r"(?:cuda\.)?amp(?:\.autocast_mode|\.grad_scaler)?": "compat.amp",
     r"nn\.parallel(?:\.data_parallel|\.distributed)?": "compat.parallel",
     r"nn\.modules(?:\.[a-z]+)?": "compat.modules",
+    r"utils\.tensorboard\.writer": "utils.tensorboard",
     r"utils\.data\.distributed": "compat.absent",
     r"optim\.(?:adadelta|adagrad|adam|adamw|rmsprop|sgd)": "optim",
     r"autograd\.variable": "autograd",

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..engine.dispatch import TensorLike, as_operand, promote_and_apply, result_dtype
 from ..engine.dtypes import float64
-from ..engine.errors import ShapeError
+from ..engine.errors import DTypeError, ShapeError
 from ..engine.tensor import Tensor
 from ..engine.writes import check_write
 from .arguments import axis_of
@@ -45,8 +45,17 @@ def xlogy(input: Tensor | float, other: Tensor | float) -> Tensor:
 
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`beta * input + alpha * (batch1 @ batch2)`."""
+    if not input.is_floating_point():
+        if beta % 1 or alpha % 1:
+            raise DTypeError(f"baddbmm: beta={beta} and alpha={alpha} must be whole for {input.dtype}; use .float()")
+        beta, alpha = int(beta), int(alpha)
     product = bmm(batch1, batch2) * alpha
     return product + input.expand(product.shape) * beta if beta else product
+
+
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    """The `p`-norm of the difference."""
+    return (input - other).norm(p)
 
 
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:

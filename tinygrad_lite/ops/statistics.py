@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from ..engine.dispatch import apply
-from ..engine.dtypes import float64, int64
-from ..engine.errors import ShapeError
+from ..engine.dtypes import float32, float64, int64
+from ..engine.errors import DTypeError, ShapeError
 from ..engine.tensor import Tensor
 from .arguments import need_float
 from .checks import REQUIRE
@@ -21,10 +21,17 @@ def searchsorted(
     sorted_sequence: Tensor,
     input: Tensor | float,
     *,
+    out_int32: bool = False,
     right: bool = False,
     side: Literal["left", "right"] | None = None,
+    sorter: Tensor | None = None,
 ) -> Tensor:
-    """For each value, how many elements of the sorted row are below it or, if `right`, not above it."""
+    """For each value, how many elements of the sorted row are below it or, if `right`, not above it.
+
+    If the rows are not in order, `sorter` is their `argsort`.
+    """
+    if sorter is not None:
+        sorted_sequence = gather(sorted_sequence, -1, sorter)
     values, rows = as_tensor(input, float64 if isinstance(input, float) else None), sorted_sequence
     if not rows.ndim or (rows.ndim > 1 and (rows.ndim, rows.shape[:-1]) != (values.ndim, values.shape[:-1])):
         raise ShapeError(f"searchsorted: rows of shape {rows.shape} do not fit values of shape {values.shape}")
@@ -37,12 +44,12 @@ def searchsorted(
         found = rows[last] if rows.ndim == 1 else gather(rows, -1, last)
         beyond = found > values if right or side == "right" else found >= values
         count = count.where(beyond | (more > size), more)
-    return count
+    return count.int() if out_int32 else count
 
 
-def bucketize(input: Tensor | float, boundaries: Tensor, *, right: bool = False) -> Tensor:
+def bucketize(input: Tensor | float, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
     """The number of the bucket that each value falls in, given the boundaries between buckets in order."""
-    return searchsorted(boundaries, input, right=right)
+    return searchsorted(boundaries, input, out_int32=out_int32, right=right)
 
 
 def isin(elements: Tensor, test_elements: Tensor | float, *, invert: bool = False) -> Tensor:
@@ -69,7 +76,8 @@ def histogram(
     density: bool = False,
 ) -> Histogram:
     """How many elements fall in each bin, and the bins' edges. Each bin holds its left edge, and the last one both."""
-    need_float("histogram", input)
+    if input.dtype not in (float32, float64):  # float16 cannot count past 2,048
+        raise DTypeError(f"a histogram needs float32 or float64, not {input.dtype}; use .float()")
     values = input.detach().flatten()
     edges = bins.detach() if isinstance(bins, Tensor) else _even_edges(values, int(bins), range)
     if edges.ndim != 1 or len(edges) < 2 or (weight is not None and weight.shape != input.shape):

@@ -96,8 +96,8 @@ def _execute(source: bytes, argv: list[str]) -> int:
         raise
     except BaseException as error:
         error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # without this frame
-        if name := _missing_name(error):
-            where = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_theirs(frame.filename)][-1]
+        where = _asking_line(error)
+        if where and (name := _missing_name(error)):
             advice = 'see "What is missing" in docs/pytorch.md'
             print(f"{where.filename}:{where.lineno}: tinygrad_lite has no {name}; {advice}", file=sys.stderr)
         else:
@@ -106,8 +106,12 @@ def _execute(source: bytes, argv: list[str]) -> int:
     return 0
 
 
-def _is_theirs(filename: str) -> bool:
-    return not filename.startswith(("<", str(Path(__file__).parent.parent) + os.sep))
+def _asking_line(error: BaseException) -> traceback.FrameSummary | None:
+    """The line that asked for a name, unless it is the library's: that would be our own fault, and needs a traceback."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if not frame.filename.startswith("<frozen") and frame.name not in ("__getattr__", "look_up", "home_of"):
+            return None if Path(frame.filename).is_relative_to(Path(__file__).parents[1]) else frame
+    return None
 
 
 def _missing_name(error: BaseException) -> str | None:

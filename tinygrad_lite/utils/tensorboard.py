@@ -21,6 +21,7 @@ except ModuleNotFoundError as error:
     ) from None
 
 __all__ = ["SummaryWriter"]
+__path__: list[str] = []  # so that `import tinygrad_lite.utils.tensorboard.writer` looks further
 
 
 def _plain(value: Any) -> Any:
