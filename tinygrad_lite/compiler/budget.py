@@ -11,13 +11,16 @@ say, so the same program makes the same decisions, and rounds its numbers alike,
 from __future__ import annotations
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
 from .program import Program
+from .simplify import is_work
 
-PER_OP, PER_ELEMENT = 3.0, 1 / 3000  # what an eager op costs at least
-RECORDING, PER_RECORDED_OP = 5_000, 150
-PER_INSTRUCTION, PER_KERNEL = 400, 120_000  # to turn a program into machine code
-SHARE = 0.08  # of eager's time, for a function; the pieces inside it get as much again
+PER_OP, PER_ELEMENT = 3.0, 1 / 3000  # what eager code takes, at least, for an instruction of the simplified program
+WITH_BACKWARD = 2.5  # times the forward pass alone
+RECORDING, PER_RECORDED_OP = 3_000, 40
+PER_INSTRUCTION, PER_KERNEL = 80, 90_000  # to turn a program into machine code
+SHARE = 0.15  # of eager's time
 
 TICKETS = 24  # free recordings: for setting up, a learning rate that changes, evaluation mode and the like
 FEW_SHAPES = 3  # such as a full batch, the short last one, and a validation batch
@@ -25,13 +28,25 @@ RECURRING, STEADY = 3, 8  # calls with the same shapes: in all, and in a row
 MOST_COUNTED = 4096  # shapes
 
 
+class Estimate(NamedTuple):
+    eager: float  # the cost of an eager call
+    saved: float  # the part of it that is Python's, and that a replay surely saves
+
+    @classmethod
+    def of(cls, program: Program, with_backward: bool) -> Estimate:
+        times = WITH_BACKWARD if with_backward else 1
+        elements = sum(each.size for each in program.instructions if is_work(each))
+        saved = times * PER_OP * len(program.instructions)
+        return cls(saved + times * PER_ELEMENT * elements, saved)
+
+
 class Budget:
-    def __init__(self, first_is_free: bool) -> None:
-        """With `first_is_free`, one compile needs no earning even if the shapes keep changing."""
+    def __init__(self) -> None:
         self.balance = 0.0
-        self.tickets, self.first_is_free = TICKETS, first_is_free
-        self.eager_cost = 0.0  # of the cheapest call that was recorded
-        self.price = 0.0  # of the latest recording, with its machine code
+        self.tickets = TICKETS
+        self.first_is_free = True  # one compile needs no earning, even if the shapes keep changing
+        self.eager_cost = 0.0  # of a typical call
+        self.price = 0.0  # of the latest recording. The next will seldom need new kernels, so those are left out
         self.paying = False  # whether that one is paid for from the balance
         self.counts: dict[Hashable, int] = {}  # of the calls that missed, by their shapes
         self.shapes_vary = False
@@ -59,17 +74,17 @@ class Budget:
             return False
         return True
 
-    def note_recording(self, program: Program) -> None:
-        cost = PER_OP * len(program.instructions) + PER_ELEMENT * sum(
-            each.size for each in program.instructions if not each.op.is_view
-        )
-        self.eager_cost = min(cost, self.eager_cost or cost)
+    def note_recording(self, ops: int) -> None:
         self.price = 0.0
-        self.charge(RECORDING + PER_RECORDED_OP * len(program.instructions))
+        self.charge(RECORDING + PER_RECORDED_OP * ops)
+
+    def note_estimate(self, estimate: Estimate) -> None:
+        self.eager_cost = (estimate.eager + 3 * (self.eager_cost or estimate.eager)) / 4
 
     def note_build(self, instructions: int, new_kernels: int) -> None:
         self.first_is_free = False
         self.charge(PER_INSTRUCTION * instructions + PER_KERNEL * new_kernels)
+        self.price -= PER_KERNEL * new_kernels
 
     def charge(self, cost: float) -> None:
         self.price += cost

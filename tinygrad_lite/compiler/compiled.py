@@ -16,7 +16,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar
 from ..engine.state import local
 from ..nn import Module
 from .backend import Workshop
-from .budget import PER_OP, Budget
+from .budget import Budget
 from .capture.attempt import Attempt
 from .capture.history import History
 from .capture.replay import Variant
@@ -57,7 +57,7 @@ class Compiled(Generic[P, R]):
         self.reasons: collections.deque[str] = collections.deque(maxlen=100)
         #: The latest reason why a call could not be replayed whole, if there has been one.
         self.cause: Cause | None = None
-        self._workshop = Workshop(self.native, Budget(first_is_free=True))
+        self._workshop = Workshop(self.native, Budget())
         self._shelf, self._history = Shelf(), History()
         self._pieces: Callable[[], Pieces | None] = functools.cache(functools.partial(_pieces_of, fn, native))
         self._is_piece = False
@@ -79,7 +79,7 @@ class Compiled(Generic[P, R]):
                 variant, result = self._shelf.replay(args, kwargs)
                 if variant is not None:
                     self.replays += 1
-                    self._workshop.budget.balance += PER_OP * variant.ops
+                    self._workshop.budget.balance += variant.estimate.saved
                     self._history.unsettled = self._unused = 0
                     return result
                 if self._should_record(result, shapes_of(args, kwargs)):
@@ -88,14 +88,13 @@ class Compiled(Generic[P, R]):
             if None in turn and turn[None] is kwargs:
                 del turn[None]
         self._misses += 1
-        # What keeps a piece from being worth compiling would keep the pieces inside it, too.
-        return self._in_pieces(
-            self.__wrapped__, args, kwargs, self._is_piece and self.cause in (TOO_SMALL, SHAPES_VARY)
-        )
+        return self._in_pieces(self.__wrapped__, args, kwargs)
 
-    def _in_pieces(self, function: Callable[..., Any], args: Any, kwargs: Any, eager: bool = False) -> Any:
-        pieces = self._pieces()
-        return function(*args, **kwargs) if pieces is None else pieces.around(function, args, kwargs, eager)
+    def _in_pieces(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if (pieces := self._pieces()) is None:
+            return function(*args, **kwargs)
+        # What keeps a function from being worth compiling would keep the modules inside it, too.
+        return pieces.around(function, args, kwargs, only_optimizers=self.cause in (TOO_SMALL, SHAPES_VARY))
 
     def _should_record(self, miss: Miss, shapes: Any) -> bool:
         budget, varied = self._workshop.budget, self._workshop.budget.shapes_vary
@@ -114,12 +113,12 @@ class Compiled(Generic[P, R]):
     def _record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._misses += 1
         if not can_watch():
-            result = self._in_pieces(self.__wrapped__, args, kwargs, eager=True)
+            result = self.__wrapped__(*args, **kwargs)
             self._cannot_replay(Cause("Python's lines cannot be watched here, as at a debugger's prompt"))
             return result
         shapes, attempt = shapes_of(args, kwargs), Attempt(self.__wrapped__, self._history, patient=self.fullgraph)
         result = self._in_pieces(attempt.run, args, kwargs)  # the pieces take over if the recording is given up
-        self._workshop.budget.note_recording(attempt.inputs.program)
+        self._workshop.budget.note_recording(len(attempt.inputs.program.instructions))
         try:
             outcome = attempt.judge(self.__name__, self._workshop)
         except Exception as error:  # the call itself is done, and its result must not be lost
@@ -136,6 +135,7 @@ class Compiled(Generic[P, R]):
         if self._is_piece and sum(map(is_work, variant.program.instructions)) < FEWEST_OPS and not self.replays:
             self.cause = TOO_SMALL
             return
+        self._workshop.budget.note_estimate(variant.estimate)
         self._shelf.add(variant, shapes)
         self._history.unsettled, self._unused = 0, self._unused + 1
         if self._unused > (MOST_ALIKE + 8 if self.fullgraph else MOST_ALIKE):
@@ -147,7 +147,7 @@ class Compiled(Generic[P, R]):
             raise CompileError(f"{self.__name__} cannot be replayed: {cause}")
         self._failures += 1  # one may be a set-up step, which prints or reads a value only once
         if self._failures > 1:
-            self._pauses[self.reasons[-1]] = 2 ** min(self._failures, 12)  # recording is slow, so try ever less often
+            self._pauses[self.reasons[-1]] = 4 ** min(self._failures, 7)  # recording is slow, so try ever less often
         if self._failures == 2 and not self._is_piece:
             message = f"{self.__name__} cannot be replayed whole: {cause.what}. Such calls run in pieces; see .report()"
             warnings.warn_explicit(message, CompileWarning, *(cause.line or users_line() or (__file__, 0)))
@@ -215,7 +215,6 @@ def _pieces_of(whole: object, native: bool | None) -> Pieces | None:
 def _piece(native: bool | None, function: Callable[..., Any], name: str, pieces: Pieces) -> Compiled[..., Any]:
     piece = Compiled(function, native=native)
     piece.__name__, piece._pieces, piece._is_piece = name, weakref.ref(pieces), True
-    piece._workshop.budget.first_is_free = False
     return piece
 
 
@@ -225,12 +224,13 @@ def in_pieces(*, native: bool | None = None) -> Iterator[Pieces]:
 
     It gives an object whose `report()` says what became of them.
     """
-    before, pieces = (current.pieces, current.eager), Pieces(functools.partial(_piece, native))
+    before, pieces = (current.pieces, current.only_optimizers), Pieces(functools.partial(_piece, native))
     try:
-        current.pieces, current.eager = pieces, native is None and not _has_numba()
+        if native is not None or _has_numba():
+            current.pieces, current.only_optimizers = pieces, False
         yield pieces
     finally:
-        current.pieces, current.eager = before
+        current.pieces, current.only_optimizers = before
 
 
 class Decorator(Protocol):

@@ -35,7 +35,7 @@ LOOK_BACK = 8  # ops between a compiled model's result and its loss
 
 class _Current(threading.local):
     pieces: Pieces | None = None  # what this thread's calls go to
-    eager = False  # inside a piece that is better run as it is
+    only_optimizers = False
 
 
 current = _Current()
@@ -90,14 +90,16 @@ class Pieces:
         self.workshops: weakref.WeakSet[Workshop] = weakref.WeakSet()
         handover.run = _hand_over
 
-    def around(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], eager: bool) -> Any:
-        """Run a function's own Python, with the pieces that it calls compiled, or else not."""
-        before = current.pieces, current.eager
+    def around(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], only_optimizers: bool
+    ) -> Any:
+        """Run a function's own Python, with the pieces that it calls compiled."""
+        before = current.pieces, current.only_optimizers
         try:
-            current.pieces, current.eager = self, eager
+            current.pieces, current.only_optimizers = self, only_optimizers
             return function(*args, **kwargs)
         finally:
-            current.pieces, current.eager = before
+            current.pieces, current.only_optimizers = before
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         plain, owner, rest = function, None, args
@@ -159,7 +161,8 @@ def _hand_over(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict
     pieces = current.pieces
     if pieces is None and type(function) is types.FunctionType and args and _followed:
         pieces = _following(args[0])
-    if pieces is None or current.eager or local.state.tracer is not None:
+    skipped = current.only_optimizers and not (args and isinstance(args[0], Optimizer))
+    if pieces is None or skipped or local.state.tracer is not None:
         return function(*args, **kwargs)
     return pieces.call(function, args, kwargs)
 

@@ -11,6 +11,7 @@ from ...engine.views import View
 from ...optim import Optimizer
 from ...tree import leaves
 from ..backend import Runner, Workshop
+from ..budget import Estimate
 from ..gradient import Differentiable
 from ..program import Instruction, Program, depended_on
 from ..simplify import simplify
@@ -30,7 +31,7 @@ class Variant:
     source: str
     program: Program
     output_names: list[tuple[str, str]]
-    ops: int  # how many an eager call runs
+    estimate: Estimate
     used: bool = False
 
 
@@ -60,7 +61,9 @@ class ReplayWriter:
             self.run_in_place()
             script.actions += outputs.switches
         script.actions += outputs.lines
-        return Variant(*script.finish(HELPERS), self.program, outputs.names(), len(self.recorded.instructions))
+        return Variant(
+            *script.finish(HELPERS), self.program, outputs.names(), Estimate.of(self.program, bool(self.in_graph))
+        )
 
     def run_in_place(self) -> None:
         """Written tensors and gradients keep their memory, as long as nothing else can see it."""

@@ -54,7 +54,7 @@ class Executable:
         self.limited = threads.libraries() if any(blas.may_start_threads(step[0]) for step in steps) else []
         self.trials = runtime.Trials()
         shared = any(len(step) > 1 for step in steps)
-        self.run: Callable[[Arrays], bool] = self.run_with_helpers if shared or self.limited else self.run_alone
+        self.run: Callable[[Arrays], bool] = self.run_with_helpers if shared else self.run_alone
 
     def tasks(self, step: Step) -> list[Task]:
         if isinstance(step, Product):

@@ -1,7 +1,7 @@
 """Sizes as arguments, so that recordings for different shapes can share their kernels.
 
 A kernel runs best with its lengths and strides in its text, but then each new shape compiles it again. So codegen marks
-the numbers that a shape can change. Where they do change, the kernel reads them from a table.
+the numbers that a shape can change. Once the shapes do change, the kernel reads them from a table.
 """
 
 from __future__ import annotations
@@ -53,8 +53,10 @@ class Sources:
         wider = [tuple([a if a == b else None for a, b in zip(old, numbers, strict=True)]) for old in known]
         pattern = next((old for old, new in zip(known, wider, strict=True) if old == new), None)
         if pattern is None:
-            widen = known and (self.sizes_vary or len(known) >= MOST_FIXED)
-            pattern = min(reversed(wider), key=lambda each: each.count(None)) if widen else numbers
+            if self.sizes_vary:  # which will differ next cannot be known, and one more compile costs too much
+                pattern = (None,) * len(numbers)
+            else:
+                pattern = min(wider, key=lambda each: each.count(None)) if len(known) >= MOST_FIXED else numbers
             known.append(pattern)
             self.count += 1
         return _written_out(text, pattern)
