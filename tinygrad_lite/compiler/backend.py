@@ -112,7 +112,7 @@ class Runner:
                 message = f"no machine code could be made ({error!r}), so NumPy runs the recording, slowly; {advice}"
                 warnings.warn(message, CompileWarning, stacklevel=1)
         finally:
-            workshop.budget.note_build(len(program.instructions) * workshop.native, workshop.sources.count - known)
+            workshop.budget.note_build(workshop.sources.count - known)
         return _interpreter(program, self.targets)
 
 

@@ -44,7 +44,7 @@ class Budget:
     def __init__(self) -> None:
         self.balance = 0.0
         self.tickets = TICKETS
-        self.first_is_free = True  # one compile needs no earning, even if the shapes keep changing
+        self.free_builds = 2  # the first compile, of a forward and a backward half, needs no earning
         self.eager_cost = 0.0  # of a typical call
         self.price = 0.0  # of the latest recording. The next will seldom need new kernels, so those are left out
         self.paying = False  # whether that one is paid for from the balance
@@ -68,8 +68,8 @@ class Budget:
         if self.tickets >= tickets and (not self.shapes_vary or self.streak >= STEADY):
             self.tickets -= tickets
             self.paying = False
-        elif recurs and (self.first_is_free or self.balance >= self.price):
-            self.paying, self.first_is_free = not self.first_is_free, False
+        elif recurs and self.balance >= self.price:
+            self.paying = True
         else:
             return False
         return True
@@ -80,11 +80,12 @@ class Budget:
 
     def note_estimate(self, estimate: Estimate) -> None:
         self.eager_cost = (estimate.eager + 3 * (self.eager_cost or estimate.eager)) / 4
+        self.charge(estimate.saved * PER_INSTRUCTION / PER_OP)
 
-    def note_build(self, instructions: int, new_kernels: int) -> None:
-        self.first_is_free = False
-        self.charge(PER_INSTRUCTION * instructions + PER_KERNEL * new_kernels)
-        self.price -= PER_KERNEL * new_kernels
+    def note_build(self, new_kernels: int) -> None:
+        self.free_builds -= 1
+        if self.free_builds < 0 and (self.paying or self.shapes_vary):
+            self.balance -= PER_KERNEL * new_kernels
 
     def charge(self, cost: float) -> None:
         self.price += cost

@@ -39,11 +39,9 @@ from ..simplify import functions_called, is_reduction
 from .forms import CHECK, GATHER, VECTORISED, WRITE, is_check
 from .fuse import ends_the_loop, from_memory, is_literal
 from .memory import Ref, constant_ref, dense
-from .sizes import Sources, innermost, marked
+from .sizes import Sources, innermost, marked, room_for
 from .steps import Loop
 from .tasks import Task, narrowed, region_of, shares
-
-ROW_UNIT = 272  # elements; rows of similar lengths get the same scratch space, and so can share a kernel
 
 
 def type_name(dtype: DType) -> str:
@@ -235,9 +233,10 @@ class Writer:
             if x in passes and x not in per_row and not is_reduction(x) and passes[x] < passes[m]
         ]  # fmt: skip
         length = math.prod(length for _, length in self.inner)
-        length = length if length < 8 else -(-length // ROW_UNIT) * ROW_UNIT  # a very short row stays in registers
         for value in dict.fromkeys(waiting):
-            self.lines.insert(0, f"    row_{self.name(value)} = scratch({in_memory(value.dtype)}(0), {length})")
+            self.lines.insert(
+                0, f"    row_{self.name(value)} = scratch({in_memory(value.dtype)}(0), {room_for(length)})"
+            )
         for number in range(max(passes.values()) + 1):
             now = [member for member in loop.members if passes[member] == number]
             self.write_body([member for member in now if member in per_row], {}, set())

@@ -19,9 +19,8 @@ from ..program import Instruction, Program
 from ..simplify import is_reduction, is_view
 from .forms import GATHER, UNSET, WRITE, has_kernel
 from .prepare import prepare
-from .tasks import MOST_ARRAYS
+from .tasks import LONGEST_ROW, MOST_ARRAYS
 
-LONGEST_ROW = 4096  # a row's intermediates must fit in the fastest cache
 MOST_MEMBERS = 150  # Numba's compile time grows faster than a function's length
 
 

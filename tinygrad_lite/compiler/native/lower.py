@@ -20,10 +20,11 @@ from ..program import INPUT, Instruction, Program
 from ..simplify import is_reduction, is_view, without_ones
 from .blas import worth_transposing
 from .forms import GATHER, UNSET, WRITE, is_product
-from .fuse import LONGEST_ROW, Fuser, Group, ends_the_loop, from_memory, is_literal
+from .fuse import Fuser, Group, ends_the_loop, from_memory, is_literal
 from .memory import Buffer, Ref, constant_ref, new_ref
 from .prepare import prepare
 from .steps import CallOut, Loop, Product, Step
+from .tasks import LONGEST_ROW
 
 WORTH_SHARING = 20_000  # elements times instructions; less is done before another thread has heard of it
 

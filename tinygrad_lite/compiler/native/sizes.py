@@ -10,6 +10,8 @@ import re
 from collections import defaultdict
 from typing import NamedTuple, TypeAlias
 
+from .tasks import LONGEST_ROW
+
 MARKED = re.compile(r"«(.*?)»")
 MOST_FIXED = 8  # kernels that differ only in their numbers, even if the function's shapes never change
 # LLVM unrolls an inner loop of such a length, and then vectorises across rows, which is several times as slow.
@@ -27,9 +29,14 @@ def innermost(length: int) -> str:
     return f"«opaque({length})»" if length in WOULD_UNROLL else marked(length)
 
 
+def room_for(length: int) -> str:
+    """The marked length of a row's scratch space. It must be a constant, so where it may vary it is the most."""
+    return f"«+{length}»"
+
+
 def _value(text: str) -> float:
     digits = text.removeprefix("opaque(").removesuffix(")")
-    return int(digits) if digits.lstrip("-").isdigit() else float(digits)
+    return int(digits) if digits.lstrip("+-").isdigit() else float(digits)
 
 
 class Kernel(NamedTuple):
@@ -69,7 +76,9 @@ def _written_out(text: str, pattern: Pattern) -> Kernel:
 
     def number(found: re.Match[str]) -> str:
         if next(fixed) is not None:
-            return found[1]
+            return found[1].removeprefix("+")
+        if found[1].startswith("+"):
+            return str(LONGEST_ROW)
         value = _value(found[1])
         table = "integers" if isinstance(value, int) else "floats"
         reads.append(f"    n{len(reads)} = {table}[{len(tables[table])}]")

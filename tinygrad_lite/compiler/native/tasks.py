@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from .memory import Buffer, Ref
 
+LONGEST_ROW = 4096  # a row's intermediates must fit in the fastest cache
 MOST_ARRAYS = 24  # a kernel takes each as an argument, and perhaps two tables of sizes
 TASK = 256  # bytes in the runtime's table: the kernel's address, start, stop and the arrays, in whole cache lines
 
