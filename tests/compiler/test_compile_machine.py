@@ -1,9 +1,14 @@
-"""A state machine changes things between calls, to a compiled trainer and to its eager twin alike."""
+"""A state machine changes things between calls, to a compiled trainer and to its eager twin alike.
+
+The step is compiled whole, or reads its loss and so runs in pieces, or is a plain loop around a compiled model.
+"""
 
 import copy
+import functools
 
 import numpy as np
-from compiler.twins import assert_same
+import pytest
+from compiler.twins import assert_same, replays_of
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
@@ -13,11 +18,12 @@ import tinygrad_lite.nn.functional as F
 from tinygrad_lite import nn, optim
 from tinygrad_lite.compiler import Compiled
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*cannot be replayed whole")
 OPTIMIZERS = [lambda params: optim.SGD(params, lr=0.05, momentum=0.9), lambda params: optim.Adam(params, lr=0.01)]
 
 
 class Trainer:
-    def __init__(self, make_optimizer, compile):
+    def __init__(self, make_optimizer, compile, style):
         tl.manual_seed(1)
         self.model = nn.Sequential(nn.Linear(3, 5), nn.Tanh(), nn.BatchNorm1d(5), nn.Dropout(0.3), nn.Linear(5, 2))
         self.model.double()
@@ -25,11 +31,20 @@ class Trainer:
         self.settings = {"weight": 1.0, "smooth": False}
         self.saved, self.kept = self.model.state_dict(), []
         self.random_state = tl.get_rng_state()
-        self.step, self.predict = compile(self.train_step), compile(self.model)
+        self.predict = compile(self.model, fullgraph=style == "whole")
+        self.forward = self.predict if style == "loop" else self.model
+        step = self.train_step if style == "whole" else self.logged_step
+        self.step = step if style == "loop" else compile(step, fullgraph=style == "whole")
+        self.losses = []
+
+    def logged_step(self, x, y, noise):
+        self.losses.append(self.train_step(x, y, noise).item())
+        self.opt.param_groups[0]["lr"] *= 0.99
+        return tl.tensor(self.losses[-1], dtype=tl.float64)
 
     def train_step(self, x, y, noise):
         self.opt.zero_grad()
-        logits = self.model(x + noise * tl.rand_like(x))
+        logits = self.forward(x + noise * tl.rand_like(x))
         loss = F.cross_entropy(logits, y, label_smoothing=0.1 * self.settings["smooth"]) * self.settings["weight"]
         loss.backward()
         self.opt.step()
@@ -46,14 +61,14 @@ class Trainer:
 
 
 class Twins(RuleBasedStateMachine):
-    native = False
+    native, style = False, "whole"
 
     @initialize(make_optimizer=st.sampled_from(OPTIMIZERS))
     def start(self, make_optimizer):
-        self.eager = Trainer(make_optimizer, lambda function: function)
-        self.compiled = Trainer(make_optimizer, lambda function: Compiled(function, fullgraph=True, native=self.native))
+        self.eager = Trainer(make_optimizer, lambda function, fullgraph: function, self.style)
+        self.compiled = Trainer(make_optimizer, functools.partial(Compiled, native=self.native), self.style)
         self.rng = np.random.default_rng(0)
-        self.train(4, 0.0, 4)
+        self.train(4, 0.0, 4 if self.style == "whole" else 9)
 
     def both(self, action):
         self.eager.do(action)
@@ -129,13 +144,35 @@ class Twins(RuleBasedStateMachine):
     @invariant()
     def twins_agree(self):
         assert_same(self.compiled.state(), self.eager.state(), tolerance=1e-7)
-        assert self.compiled.step.replays
+        found = replays_of(self.compiled.predict if self.style == "loop" else self.compiled.step)
+        assert sum(map(bool, found.values())) >= (1 if self.style == "whole" else 2)
 
 
 class NativeTwins(Twins):
     native = True
 
 
-TestTwins, TestNativeTwins = Twins.TestCase, NativeTwins.TestCase
-TestTwins.settings = settings(stateful_step_count=30)
-TestNativeTwins.settings = settings(stateful_step_count=20, max_examples=max(settings().max_examples // 10, 2))
+class PiecewiseTwins(Twins):
+    style = "pieces"
+
+
+class LoopTwins(Twins):
+    style = "loop"
+
+
+class NativeLoopTwins(LoopTwins):
+    native = True
+
+
+def case_of(machine, steps, share):
+    machine.TestCase.settings = settings(
+        stateful_step_count=steps, max_examples=max(settings().max_examples // share, 2)
+    )
+    return machine.TestCase
+
+
+TestTwins = case_of(Twins, 30, 1)
+TestPiecewiseTwins = case_of(PiecewiseTwins, 30, 2)
+TestLoopTwins = case_of(LoopTwins, 30, 2)
+TestNativeTwins = case_of(NativeTwins, 20, 10)
+TestNativeLoopTwins = case_of(NativeLoopTwins, 20, 10)
