@@ -152,6 +152,71 @@ def test_a_write_before_a_rebind_reaches_earlier_views(viewed):
     assert f.replays or len(viewed) == 8
 
 
+@pytest.mark.filterwarnings("ignore:.*cannot be replayed whole")
+@pytest.mark.parametrize("tie", [lambda a, b: (a, b.data), lambda a, b: (b, a.data), lambda a, b: (a, b.data.t())])
+@pytest.mark.parametrize("inside", [False, True])
+def test_tensors_that_come_to_share_their_values(tie, inside):
+    def scenario(compile):
+        a, b = nn.Parameter(tl.rand(2, 2)), nn.Parameter(tl.rand(2, 2))
+
+        def join(a, b):
+            target, source = tie(a, b)
+            target.data = source
+
+        @tl.no_grad()
+        def step():
+            if inside:
+                join(a, b)
+            return a.add_(1).sum() + b.mul_(0.5).sum()
+
+        step, results = compile(step), []
+        for i in range(15):
+            results.append(step())
+            if i == 4:
+                join(a, b)
+            if i == 9:
+                a.data = a.data.clone()
+        return results, a, b
+
+    run_twins(scenario, fullgraph=False)
+
+
+def test_a_gradient_that_is_returned_is_not_overwritten():
+    def scenario(compile):
+        w = tl.ones(2, requires_grad=True)
+
+        def step(x):
+            old, w.grad = w.grad, None
+            (w * x).sum().backward()
+            return old
+
+        step = compile(step)
+        return [step(tl.rand(2)) for _ in range(8)]
+
+    run_twins(scenario)
+
+
+def test_a_row_picked_by_a_tensor_stays_a_view():
+    def scenario(compile):
+        table = tl.zeros(8, 2)
+        f = compile(lambda i: table[i])
+        return [f(tl.tensor(i)).add_(1).sum() for i in range(8)], table
+
+    with pytest.warns(CompileWarning, match="view"):
+        run_twins(scenario, fullgraph=False)
+
+
+def test_threads_lose_none_of_a_replays_writes():
+    total = tl.zeros(50_000)
+    f = Compiled(lambda: total.add_(1), fullgraph=True, native=True)
+    for _ in range(4):
+        f()
+    threads = [threading.Thread(target=lambda: [f() for _ in range(200)]) for _ in range(3)]
+    for act in (threading.Thread.start, threading.Thread.join):
+        list(map(act, threads))
+    assert (total == 604).all()
+
+
 def peak_of_replay(function, *args, native):
     compiled = Compiled(function, fullgraph=True, native=native)
     for _ in range(4):

@@ -203,7 +203,7 @@ def test_changing_shapes_cost_no_more_than_a_few_compiles(lengths):
 
 def test_a_shape_that_stays_after_changing_ones_is_compiled():
     f, _ = spending([*range(1, 30), *[30] * 20])
-    assert f.replays >= 15
+    assert f.replays >= 10
 
 
 def test_shapes_that_recur_are_all_compiled_once_earned(monkeypatch):

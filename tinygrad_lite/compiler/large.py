@@ -12,6 +12,7 @@ import numpy as np
 
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Shape
+from ..engine.paths import STRIDED
 from ..engine.primitives import ASSIGN, follow
 from ..ops.index import ADD_AT, PUT, TAKE
 from .program import INPUT, Instruction, Program
@@ -21,11 +22,6 @@ LARGE = 16_384  # elements; a smaller array is copied in the time that it takes 
 PART_WRITES = (ASSIGN, PUT, ADD_AT)
 
 
-def _strided(span: Array, shape: Shape, strides: Shape) -> Array:
-    return np.ndarray(shape, span.dtype, span, 0, [stride * span.itemsize for stride in strides])
-
-
-STRIDED = Op("strided", _strided, kind=Kind.LINEAR, is_view=True)
 COPY = Op("copy", np.array, kind=Kind.ELEMENTWISE, scalar="{0}")
 # `update`, done on the very memory of the first input, which nothing may read afterwards.
 IN_PLACE = Op("in_place", lambda x, *args, update: update(x, *args))
@@ -64,7 +60,9 @@ def on_spans(program: Program, strides: dict[int, Shape]) -> Program:
     for i, steps in strides.items():
         x = inputs[i]
         inputs[i] = Instruction(INPUT, (), x.options, (_extent(x.shape, steps),), x.dtype)
-        given[i] = Instruction(STRIDED, (inputs[i],), {"shape": x.shape, "strides": steps}, x.shape, x.dtype)
+        given[i] = Instruction(
+            STRIDED, (inputs[i],), {"shape": x.shape, "strides": steps, "offset": 0}, x.shape, x.dtype
+        )
         instructions.append(given[i])
 
     def copy(old: Instruction, operands: list[Instruction]) -> Instruction:

@@ -6,6 +6,7 @@ The engine never changes an array that somebody else holds, so remembering a ten
 from __future__ import annotations
 
 import argparse
+import functools
 import random
 import types
 from collections.abc import Callable, Iterator
@@ -15,9 +16,9 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.lending import owner_of
+from ..engine.sharing import remember
 from ..engine.tensor import Tensor
-from ..engine.views import Storage, View
-from ..engine.writes import store
 from ..ops.random import default_generator
 from .places import (
     CONTAINERS,
@@ -37,9 +38,10 @@ STATEFUL = tuple(f"{PACKAGE}.{part}" for part in ("nn", "optim", "ops.random", "
 PLAIN = (*VALUES, np.ndarray, types.FrameType, types.ModuleType, type)
 
 
-def _names_in(code: types.CodeType) -> list[str]:
+@functools.lru_cache(maxsize=1024)
+def _names_in(code: types.CodeType) -> tuple[str, ...]:
     nested = [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
-    return [*code.co_names, *[name for inner in nested for name in _names_in(inner)]]
+    return tuple(dict.fromkeys([*code.co_names, *[name for inner in nested for name in _names_in(inner)]]))
 
 
 def _variable_places(function: types.FunctionType) -> list[Place]:
@@ -61,6 +63,7 @@ def _mentioned_by(function: types.FunctionType) -> Iterator[Any]:
         yield from (vars(holder).get(name) for holder in holders for name in names)
 
 
+@functools.lru_cache(maxsize=1024)
 def _is_users(module: str) -> bool:
     return module.partition(".")[0] != PACKAGE and not is_installed(module)
 
@@ -84,7 +87,12 @@ def _how_it_holds(thing: object, held: Held) -> Held:
 
 def _neighbours(thing: Any) -> Iterator[Any]:
     if isinstance(thing, types.FunctionType):
-        yield from (*_mentioned_by(thing), thing.__defaults__, thing.__kwdefaults__, vars(thing).get("__wrapped__"))
+        is_users = _is_users(str(thing.__globals__.get("__name__")))
+        yield from _mentioned_by(thing) if is_users else [place.get() for place in cells_of(thing)]
+        yield from (thing.__defaults__, thing.__kwdefaults__, vars(thing).get("__wrapped__"))
+        return
+    if not _is_users(str(type(thing).__module__)) and "__wrapped__" in (namespace := namespace_of(thing) or {}):
+        yield namespace["__wrapped__"]  # a compiled function's recordings lead to nothing more
         return
     if isinstance(thing, (*CONTAINERS, tuple)):
         yield from list(thing.values() if isinstance(thing, dict) else thing)
@@ -159,11 +167,8 @@ class Restorer(ExitStack):
         self.keep(tensor._grad)
         if tensor._leaf is not None:
             self.callback(setattr, tensor._leaf, "grad", tensor._leaf.grad)
-        if not isinstance(tensor, View):
-            self.callback(_refill_tensor, tensor, tensor._data, tensor._node)
-        elif self._is_new(storage := tensor._storage):
-            self.callback(_refill_storage, storage, storage.data)
-            self.keep(storage.owner())
+        self.callback(remember(tensor))
+        self.keep(owner_of(tensor))
 
 
 def _refiller(container: Any) -> Callable[[], None]:
@@ -189,14 +194,3 @@ def _put_back(place: Place, value: Any) -> None:
 def _refill_grad(tensor: Tensor, grad: Tensor | None) -> None:
     if tensor._grad is not grad:
         tensor._grad = grad
-
-
-def _refill_tensor(tensor: Tensor, data: Any, node: Any) -> None:
-    if tensor._data is not data or tensor._node is not node:
-        store(tensor, data, node)
-
-
-def _refill_storage(storage: Storage, data: Any) -> None:
-    if storage.data is not data:
-        storage.data = data
-        storage.version += 1

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ...engine.graph import LEAF
+from ...engine.lending import home
 from ...engine.views import View
 from ...recording.places import ITEM, MISSING, Place
-from .helpers import home
 from .inputs import Entry, Inputs
 from .script import Script, tuple_of
 from .survey import Survey, public_names
@@ -45,7 +45,7 @@ def _guard_place(script: Script, place: Place, value: Any) -> None:
 def guard_tensor(script: Script, entry: Entry) -> str:
     """It has the same shape, dtype and place in the graph. Returns the script's name for its array."""
     name, node = entry.name, entry.node
-    array = script.read(f"{name}._data")
+    array = script.read(f"{name}._shown" if issubclass(entry.kind, View) else f"{name}._data")
     script.guard_layout(array, entry.value, entry.label)
     if node is None or entry.fixed:
         fails = f"{name}._node is not {script.name(node)}"
@@ -65,14 +65,16 @@ def guard_aliases(inputs: Inputs, entries: list[Entry], written: Collection[Entr
         if homes.count(home(entry.tensor)) > 1:
             inputs.refuse(f"it writes to {entry.label}, and also uses a view of it from outside")
         if not entry.fixed:
-            script.guard_type(entry.name, entry.tensor, entry.label)
-            locked = f"{entry.name}._storage.locked" if isinstance(entry.tensor, View) else f"{entry.name}._locked"
-            script.guard(locked, f"{entry.label} is read-only")
-    loose = [entry for entry in entries if not entry.fixed]
+            script.guard(f"why_locked({entry.name})", f"{entry.label} is read-only")
+    # After `a.data = b.data`, one of the two is a view. So fixed tensors that are still plain cannot share writes.
+    for entry in entries if written else ():
+        if entry.fixed or entry in written:
+            script.guard_type(entry.name, entry.kind, entry.label)
+    loose = [entry for entry in entries if not entry.fixed or (written and issubclass(entry.kind, View))]
     if "is" in inputs.history.names.attributes:
         identities = tuple_of(f"id({entry.name})" for entry in entries)
         script.guard(f"len(set({identities})) < {len(entries)}", "two of its tensors are now one")
-    for entry in loose if inputs.survey.by_any_name else ():
+    for entry in [entry for entry in entries if not entry.fixed] if inputs.survey.by_any_name else ():
         script.guard(f"{script.name(public_names)}({entry.name})", f"{entry.label} has attributes")
     # A leaf's gradient is written too.
     changed = {*written, *[entry for entry in loose if entry.tensor.requires_grad and entry.tensor.is_leaf]}
@@ -82,5 +84,4 @@ def guard_aliases(inputs: Inputs, entries: list[Entry], written: Collection[Entr
     elif written:
         taken = script.name({home(entry.tensor) for entry in written})
         for entry in loose:
-            found = f"(home({entry.name}) if {entry.name}._storage else id({entry.name}))"
-            script.guard(f"{found} in {taken}", f"{entry.label} is now a tensor that the function writes to")
+            script.guard(f"home({entry.name}) in {taken}", f"{entry.label} is now a tensor that the function writes to")

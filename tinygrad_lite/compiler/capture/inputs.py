@@ -8,7 +8,6 @@ number only the same type.
 from __future__ import annotations
 
 import dataclasses
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -19,11 +18,12 @@ import numpy as np
 
 from ...engine.dispatch import Tracer
 from ...engine.dtypes import DType
-from ...engine.graph import Array, Node
+from ...engine.graph import Node
+from ...engine.lending import Loan
 from ...engine.op import Op, Options
 from ...engine.state import is_grad_enabled, local
-from ...engine.tensor import Tensor, wrap
-from ...engine.views import View, bare, storage_of
+from ...engine.tensor import Tensor
+from ...engine.views import View
 from ...nn import Module
 from ...recording.places import GRADIENT, VALUES, Outline, Place, items_of
 from ...tree import leaves, tree_map
@@ -48,7 +48,8 @@ class Entry:
     fixed: bool
     value: Instruction
     node: Node | None
-    storage: int  # its identity
+    kind: type[Tensor]
+    loan: Loan
     is_grad: bool = False
     trimmings: tuple[Any, ...] = ()
 
@@ -149,10 +150,10 @@ class Inputs(Recorder):
             if self.must_be_fixed(value) and value.is_leaf:
                 self.refuse(f"{label} is replaced between calls, and has hooks or attributes")
         elif type(value) in (list, dict) or isinstance(value, tuple):
-            script.guard_type(name, value, label)
+            script.guard_type(name, type(value), label)
             return self.enter_items(value, name, label, has_changed)
         elif is_batch(value):
-            script.guard_type(name, value, label)
+            script.guard_type(name, type(value), label)
             self.add_root(type(value), label)
             self.batches[id(value)] = name
             self.enter_items(vars(value), script.read(f"vars({name})"), label, has_changed)
@@ -195,34 +196,15 @@ class Inputs(Recorder):
         return type(container)(*items) if hasattr(container, "_fields") else tuple(items)
 
     def add_tensor(self, tensor: Tensor, name: str, label: str, fixed: bool) -> Entry:
-        value = self.add_input(self.own_array(tensor), label)
-        # With a storage we can tell a write from `.data = ...`, which leaves the old one to the views.
-        self.afterwards.callback(_drop_unused_storage, tensor, [storage_of(tensor)])
-        entry = self.entries[id(tensor)] = Entry(
-            tensor, name, label, fixed, value, tensor._node, id(storage_of(tensor))
-        )
+        loan = Loan(tensor, lambda array: self.values.get(array) is not None)
+        self.afterwards.callback(loan.end)
+        value = self.add_input(loan.array, label)
+        entry = self.entries[id(tensor)] = Entry(tensor, name, label, fixed, value, tensor._node, type(tensor), loan)
         if not tensor.is_leaf and not (fixed and has_lasting_graph(tensor)):
             problem = f"it differentiates through {label}, which comes from a graph outside it"
             self.afterwards.enter_context(tensor.register_hook(lambda grad: self.refuse(problem)))
         entry.trimmings = trimmings_of(tensor)
         return entry
-
-    def own_array(self, tensor: Tensor) -> Array:
-        """Make sure that the tensor has an array object that no other input has, and return it."""
-        data = bare(tensor)._data
-        if isinstance(tensor, View):
-            storage = tensor._storage
-            if _sharers(tensor) == NO_SHARERS + 1 and tensor._source is None:  # nothing else is left of its base
-                storage.data, tensor._path = np.asarray(data), None
-            # A view of everything shares the storage's array, so that a write through it can be followed.
-            whole = tensor._path is None and type(storage.data) is np.ndarray and self.values.get(storage.data) is None
-            tensor._hold(storage.data if whole else np.asarray(data).view(), tensor._node)
-            return tensor._window
-        if type(data) is not np.ndarray or self.values.get(data) is not None:
-            tensor._data = np.array(data)
-            if tensor._storage is not None:
-                tensor._storage.data = tensor._data
-        return tensor._data
 
     def swap(self, place: Place, stand_in: Any) -> None:
         """Put a stand-in into a place while the call is recorded."""
@@ -297,16 +279,3 @@ def is_batch(value: Any) -> bool:
     is_record = dataclasses.is_dataclass(value) or type(value) is SimpleNamespace
     plain_object = is_record and not isinstance(value, type | Module) and hasattr(value, "__dict__")
     return plain_object and any(isinstance(member, Tensor) for member in vars(value).values())
-
-
-def _sharers(tensor: Tensor) -> int:
-    return sys.getrefcount(tensor._storage)
-
-
-NO_SHARERS = _sharers(wrap(np.empty(1)).detach())
-
-
-def _drop_unused_storage(tensor: Tensor, held: list[object]) -> None:
-    held.clear()
-    if _sharers(tensor) == NO_SHARERS and not isinstance(tensor, View):
-        tensor._storage = None

@@ -90,7 +90,7 @@ class Lives:
         return self.stand_in(value, name, label)
 
     def stand_in(self, value: Any, name: str, label: str) -> Live:
-        self.script.guard_type(name, value, label)
+        self.script.guard_type(name, type(value), label)
         if isinstance(value, np.ndarray):
             self.script.guard_layout(name, value, label)
         kind: type = type(value)

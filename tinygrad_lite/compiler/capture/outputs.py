@@ -8,11 +8,12 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from ...engine.graph import LEAF, Node, reachable
-from ...engine.primitives import Steps
-from ...engine.tensor import Tensor, wrap
-from ...engine.views import Storage, View, path_of, steps_of
+from ...engine.lending import home, recipe_for_view, whole_of
+from ...engine.sharing import is_shared, why_locked
+from ...engine.tensor import Tensor
+from ...engine.views import View
+from ...ops.copies import attributes_of
 from ...recording.places import GRADIENT, ITEM, VALUES
-from ...tree import leaves
 from ..program import Instruction
 from .inputs import Entry, Inputs, Slot, trimmings_of
 from .live import Live
@@ -33,13 +34,15 @@ class Outputs:
         self.inputs, self.script = inputs, inputs.script
         self.written: dict[Entry, Instruction] = {}
         self.rebound: set[Entry] = set()  # by `.data = ...`
+        self.written_then_rebound: set[Entry] = set()  # earlier views of these would have to get the write
         self.switches: list[str] = []  # the lines that turn requires_grad on or off
         for entry in inputs.entries.values():
             self.compare(entry)
-        self.shared: dict[int, Tensor] = {}  # for each storage that several new tensors look into, the whole of it
+        self.homes = {home(entry.tensor) for entry in inputs.entries.values()}
+        self.shared: dict[int, Tensor] = {}  # for each home of several new tensors, the whole of its values
         self.describe(result)
-        storages = Counter(made.tensor._storage for made in self.made.values())
-        self.shared = {id(storage): _whole(storage) for storage, count in storages.items() if storage and count > 1}
+        counts = Counter(home(made.tensor) for made in self.made.values())
+        self.shared = {home(x): whole_of(x) for x, _, _ in self.made.values() if counts[home(x)] > 1}
         if self.shared:
             self.describe(result)
 
@@ -69,8 +72,13 @@ class Outputs:
         tensor, inputs = entry.tensor, self.inputs
         if inputs.values.get(tensor._data) is not entry.value:
             self.written[entry] = inputs.value_of(tensor)
-        if id(tensor._storage) != entry.storage:
+        if entry.loan.is_rebound:
             self.rebound.add(entry)
+            self.written_then_rebound.update([entry] if entry.loan.was_written else [])
+            if is_shared(tensor):
+                inputs.refuse(f"it makes {entry.label} share its values with another tensor")
+            if entry.loan.was_written and entry.loan.was_shared:
+                inputs.refuse(f"it writes to {entry.label}, which has views, and then assigns its .data")
         if (tensor.shape, tensor.dtype) != (entry.value.shape, entry.value.dtype):
             inputs.refuse(f"it changes the shape or dtype of {entry.label}")
         if trimmings_of(tensor) != entry.trimmings and (tensor.is_leaf or tensor._node is entry.node):
@@ -126,12 +134,14 @@ class Outputs:
         """A view of an input, or of another result, must be one again, so that later writes show in both."""
         if not isinstance(tensor, View) or (tensor.requires_grad and tensor.is_leaf) or id(tensor) in self.views:
             return self.views.get(id(tensor))
-        bases = [entry.tensor for entry in self.inputs.entries.values() if entry.tensor._storage is tensor._storage]
-        for base in bases or ([self.shared[id(tensor._storage)]] if id(tensor._storage) in self.shared else []):
-            if (steps := _steps_between(base, tensor)) is not None:
-                again = f"view_again({self.recipe(base)}, {self.script.name(steps)}, {tensor._source is not None})"
+        bases = [entry.tensor for entry in self.inputs.entries.values() if home(entry.tensor) == home(tensor)]
+        for base in bases or ([self.shared[home(tensor)]] if home(tensor) in self.shared else []):
+            if (view_again := recipe_for_view(base, tensor)) is not None:
+                again = f"{self.script.name(view_again)}({self.recipe(base)})"
                 self.views[id(tensor)] = self.script.variable(again, self.lines)
                 return self.views[id(tensor)]
+        if bases or home(tensor) in self.shared:
+            self.inputs.refuse("it returns or keeps a view that a replay could not make again; .clone() it")
         return None
 
     def tensor_recipe(self, tensor: Tensor) -> str:
@@ -139,8 +149,9 @@ class Outputs:
             made = self.made[id(tensor)] = Made(tensor, f"t{len(self.made)}", self.inputs.value_of(tensor))
             if type(tensor) not in (Tensor, View):
                 self.inputs.refuse(f"it makes a new {type(tensor).__name__}")
-            attributes = {name: value for name, value in vars(tensor).items() if name not in ("_leaf", "_storage")}
-            if attributes:
+            if not isinstance(tensor, View) and home(tensor) in self.homes:
+                self.inputs.refuse("it makes a new tensor that shares its values with one from outside")
+            if attributes := attributes_of(tensor) | ({"_locked": why} if (why := why_locked(tensor)) else {}):
                 self.lines.append(f"vars({made.name}).update({self.recipe(attributes)})")
         return self.made[id(tensor)].name
 
@@ -157,20 +168,6 @@ class Outputs:
         return True
 
 
-def _whole(storage: Storage) -> Tensor:
-    owner = storage.current_owner()
-    return wrap(storage.data) if owner is None else owner
-
-
 def _inside(root: Node, outside: set[Node | None]) -> set[Node]:
     """The part of a graph that the call itself made."""
     return set(reachable([root], lambda node: () if node in outside else filter(None, node.parents))) - outside
-
-
-def _steps_between(base: Tensor, part: Tensor) -> Steps | None:
-    path = path_of(part)
-    while path is not None and path is not path_of(base):
-        path = path.before
-    steps = steps_of(path_of(part), path)
-    fixed = not any(isinstance(leaf, Tensor) for _, options in steps for leaf in leaves(options))
-    return steps if path is path_of(base) and fixed else None

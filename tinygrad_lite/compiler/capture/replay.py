@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,11 +56,15 @@ class ReplayWriter:
         entries = [entry for entry in inputs.entries.values() if entry.value in self.used or not entry.is_grad]
         self.arrays |= {entry.value: guard_tensor(script, entry) for entry in entries}
         guard_aliases(inputs, entries, outputs.written)
+        for entry in outputs.written_then_rebound:
+            script.guard(f"is_shared({entry.name})", f"{entry.label} now has views")
         if self.in_graph:
             self.run_in_graph()
         else:
             self.run_in_place()
             script.actions += outputs.switches
+        if outputs.written:  # threads take turns to write
+            script.actions = ["with WRITING:", *[f"    {line}" for line in script.actions]]
         script.actions += outputs.lines
         return Variant(
             *script.finish(HELPERS), self.program, outputs.names(), Estimate.of(self.program, bool(self.in_graph))
@@ -68,8 +73,15 @@ class ReplayWriter:
     def run_in_place(self) -> None:
         """Written tensors and gradients keep their memory, as long as nothing else can see it."""
         script, outputs = self.script, self.outputs
-        in_place = [e for e in outputs.written if not isinstance(e.tensor, View) and e not in outputs.rebound]
-        after = [self.make_writable(entry) for entry in in_place]
+        in_place = [
+            e
+            for e in outputs.written
+            if not any(issubclass(x, View) for x in (e.kind, type(e.tensor))) and e not in outputs.rebound
+        ]
+        if names := [self.arrays[entry.value] for entry in in_place]:
+            tensors = tuple_of(entry.name for entry in in_place)
+            script.actions += [f"del {tuple_of(names)}", f"{tuple_of(names)} = arrays_to_overwrite({tensors})"]
+        after: list[str] = []
         overwritten = {entry.value for entry in in_place}
         arrays = [self.arrays[x] for x in self.program.inputs]
         targets, reused = [], []
@@ -98,34 +110,26 @@ class ReplayWriter:
         values = {entry.value for entry in entries if entry}
         return {position for position, value in enumerate(self.program.inputs) if value in values}
 
-    def make_writable(self, entry: Entry) -> str:
-        """Copy on write, as in eager code. Returns the line that tells the tensor's views afterwards."""
-        array, storage = self.arrays[entry.value], f"{entry.name}._storage"
-        shared = f"holders({entry.name}._data) != (ALONE if {storage} is None else ALONE + 1)"
-        self.script.actions.append(f"if {shared} or {array}.flags.num not in OWNED: {array} = writable({entry.name})")
-        return f"if {storage}: {storage}.version += 1"
-
     def put_back(self, entry: Entry, array: str) -> str:
         if entry in self.outputs.rebound:
             return f"{entry.name}.data = wrap({array})"
-        return f"put_back({entry.name}, {array})"
+        return f"overwrite({entry.name}, {array})"
 
     def old_gradient(self, made: Made) -> Slot | None:
         """The place of the gradient that this one replaces unread."""
         slot = self.outputs.replaced_grads.get(id(made.tensor))
-        old = slot and self.inputs.entries[id(slot.original)]
-        return slot if old and old.is_grad and old.value not in self.used and not made.tensor.requires_grad else None
+        if slot is None or made.tensor.requires_grad or re.search(rf"\b{slot.name}\b", " ".join(self.outputs.lines)):
+            return None
+        old = self.inputs.entries[id(slot.original)]
+        return slot if old.is_grad and old.value not in self.used and old not in self.outputs.written else None
 
     def memory_for(self, made: Made, slot: Slot | None) -> str:
-        script, fresh = self.script, self.empty(made.value)
-        array = script.make(f"{slot.name}._data" if slot else fresh)
-        if slot:
-            alone = f"holders({slot.holder}._grad) == ALONE == holders({slot.name}._data)"
-            usable = f"{alone} and {array}.flags.num in OWNED and {slot.name}._node is None"
-            script.actions.append(f"{made.name} = {slot.name} if {usable} else wrap({array} := {fresh})")
-        else:
-            script.actions.append(f"{made.name} = wrap({array})")
-        return array
+        if slot is None:
+            array = self.script.make(self.empty(made.value))
+            self.script.actions.append(f"{made.name} = wrap({array})")
+            return array
+        self.script.actions += [f"del {slot.name}", f"{made.name} = gradient_to_overwrite({slot.holder})"]
+        return f"{made.name}._data"
 
     def empty(self, value: Instruction) -> str:
         return f"empty({self.script.name(value.shape)}, {self.script.name(value.dtype)})"

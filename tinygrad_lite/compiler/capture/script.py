@@ -69,8 +69,8 @@ class Script:
         expected = self.name(value.copy() if isinstance(value, np.ndarray) else value)
         self.guard(f"{expression} is not {expected} and not same({expression}, {expected})", reason)
 
-    def guard_type(self, expression: str, value: Any, label: str) -> None:
-        self.guard(f"type({expression}) is not {self.name(type(value))}", f"the type of {label} changed")
+    def guard_type(self, expression: str, kind: type, label: str) -> None:
+        self.guard(f"type({expression}) is not {self.name(kind)}", f"the type of {label} changed")
 
     def guard_layout(self, expression: str, like: Any, label: str) -> None:
         shape, dtype = self.name(like.shape), self.name(like.dtype)
