@@ -232,3 +232,10 @@ def test_a_function_that_fails_whole_warns_once_and_its_pieces_never():
         for x, _ in batches(20):
             f(x)
     assert len(caught) == 1 and f.replays == 0
+
+
+def test_pytorchs_hints_are_taken_and_a_misspelt_one_is_not():
+    assert isinstance(tl.compile(backend="inductor", mode="max-autotune", dynamic=True)(mlp), Compiled)
+    assert tl.compile(mlp, disable=True) is mlp
+    with pytest.raises(TypeError, match="fulgraph"):
+        tl.compile(mlp, fulgraph=True)

@@ -11,7 +11,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypedDict, TypeVar, Unpack, overload
 
 from ..engine.state import local
 from ..nn import Module
@@ -233,6 +233,16 @@ def in_pieces(*, native: bool | None = None) -> Iterator[Pieces]:
         current.pieces, current.only_optimizers = before
 
 
+class Hints(TypedDict, total=False):
+    """PyTorch's arguments. `disable=True` leaves the function as it is, and the others make no difference."""
+
+    backend: object
+    mode: str | None
+    dynamic: bool | None
+    options: dict[str, Any] | None
+    disable: bool
+
+
 class Decorator(Protocol):
     @overload
     def __call__(self, fn: M, /) -> M: ...  # type: ignore[overload-overlap]
@@ -241,19 +251,23 @@ class Decorator(Protocol):
 
 
 @overload
-def compile(fn: M, *, fullgraph: bool = False) -> M: ...  # type: ignore[overload-overlap]
+def compile(fn: M, *, fullgraph: bool = False, **hints: Unpack[Hints]) -> M: ...  # type: ignore[overload-overlap]
 @overload
-def compile(fn: Callable[P, R], *, fullgraph: bool = False) -> Compiled[P, R]: ...
+def compile(fn: Callable[P, R], *, fullgraph: bool = False, **hints: Unpack[Hints]) -> Compiled[P, R]: ...
 @overload
-def compile(fn: None = None, *, fullgraph: bool = False) -> Decorator: ...
-def compile(fn: Callable[..., Any] | None = None, *, fullgraph: bool = False) -> Any:
+def compile(fn: None = None, *, fullgraph: bool = False, **hints: Unpack[Hints]) -> Decorator: ...
+def compile(fn: Callable[..., Any] | None = None, *, fullgraph: bool = False, **hints: Unpack[Hints]) -> Any:
     """`fn`, several times as fast, with the same results. It takes a module, a training step, or a whole loop.
 
     The first calls run eagerly and are recorded. If a function cannot be replayed whole, the modules, losses and
     optimizer steps that it calls are compiled one by one, and one warning names the cause; with `fullgraph=True` it
     raises CompileError.
     """
+    for name in hints.keys() - Hints.__optional_keys__:
+        raise TypeError(f"compile got an unexpected argument {name!r}")
     if fn is None:
-        return functools.partial(compile, fullgraph=fullgraph)
+        return functools.partial(compile, fullgraph=fullgraph, **hints)
+    if hints.get("disable"):
+        return fn
     make = functools.partial(Compiled, fullgraph=fullgraph)
     return twin_of(fn, make) if isinstance(fn, Module) else make(fn)
