@@ -31,9 +31,10 @@ def _(d):
 def _(d):
     x, bins, density = d.floats(d.shape(min_dims=1, min_side=2)), d.integer(1, 5), d.flag()
     return Case(
-        lambda x: tuple(tl.histogram(x, bins, density=density)),
-        lambda x: np.histogram(x, bins, density=density, weights=np.ones_like(x)),
+        lambda x: tuple(tl.histogram(x.double(), bins, density=density)),
+        lambda x: np.histogram(x.astype(float), bins, density=density, weights=np.ones(x.shape)),
         x,
+        dtype=tl.float64,
         order=0,
         static=False,
     )
@@ -42,7 +43,13 @@ def _(d):
 @row("histc")
 def _(d):
     x, bins = d.floats(d.shape()), d.integer(1, 5)
-    return Case(lambda x: tl.histc(x, bins, -1, 1), lambda x: np.histogram(x, bins, (-1, 1))[0] * 1.0, x, order=0)
+    return Case(
+        lambda x: tl.histc(x.float(), bins, -1, 1),
+        lambda x: np.histogram(x, bins, (-1, 1))[0] * 1.0,
+        x,
+        order=0,
+        dtype=tl.float32,
+    )
 
 
 @row("quantile")
