@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, Self
 from .dtypes import DType
 from .errors import DTypeError, ShapeError
 from .graph import LEAF, Array, Node, Released, leaf_node
-from .op import Op, Operand, Shape
+from .op import Op, Operand
+from .size import Size
 from .state import local
 
 if TYPE_CHECKING:
@@ -48,9 +49,9 @@ class Tensor(Methods):
         return self._data
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> Size:
         """The size of each dimension, as a tuple."""
-        return self._data.shape  # type: ignore[no-any-return]
+        return Size(self._data.shape)
 
     @property
     def ndim(self) -> int:

@@ -13,11 +13,12 @@ from typing import Any
 from .dispatch import apply
 from .dtypes import DType
 from .graph import SMALL, Array, Node, move_grad_request
-from .op import Op, Shape
+from .op import Op
 from .paths import LONG_PATH, extended, probe, short_cut
 from .paths import Path as Path
 from .paths import steps_of as steps_of
 from .primitives import DETACH, RESHAPE, follow
+from .size import Size
 from .state import WRITING, enable_grad, local, no_grad
 from .tensor import Tensor, wrap
 
@@ -66,7 +67,7 @@ class View(Tensor):
         """Show what `path` leads to, which for now is `result`."""
         self._storage, self._path, self._source = storage, path, source
         window = result._data
-        self._shape, self._dtype = window.shape, window.dtype
+        self._shape, self._dtype = Size(window.shape), window.dtype
         self._hold(window, result._node)
 
     def _hold(self, window: Array, node: Node | None) -> None:
@@ -76,7 +77,7 @@ class View(Tensor):
             self._storage.readers[id(self)] = self
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> Size:
         return self._shape  # type: ignore[no-any-return]
 
     @property

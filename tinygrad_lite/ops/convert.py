@@ -13,7 +13,8 @@ from ..engine.dtypes import SUPPORTED, DType, as_dtype, boolean, get_default_dty
 from ..engine.errors import DTypeError, OutOfRangeError, ShapeError
 from ..engine.primitives import CAST, DETACH
 from ..engine.promotion import import_data
-from ..engine.sharing import plain_class
+from ..engine.sharing import plain_class, share
+from ..engine.size import Size
 from ..engine.state import local
 from ..engine.tensor import Tensor
 from .arguments import axis_of, check_device
@@ -26,33 +27,22 @@ from .copies import deepcopy as deepcopy
 from .create import tensor, zeros
 
 
-class Sizes(tuple[int, ...]):
-    """What `x.size()` returns: a tuple that `Tensor(...)` can tell from data."""
-
-    @classmethod
-    def _make(cls, sizes: tuple[int, ...]) -> Sizes:
-        """As on a named tuple, so that `compile` can build one again."""
-        return cls(sizes)
-
-    def numel(self) -> int:
-        return math.prod(self)
-
-
 def _from_sizes_or_data(data: tuple[Any, ...], dtype: DType) -> Tensor:
     if all(type(size) is int for size in data):
         return zeros(data or (0,), dtype=dtype)
     (values,) = data
-    if isinstance(values, Sizes):
+    if isinstance(values, Size):
         return zeros(tuple(values), dtype=dtype)
-    if isinstance(values, tuple) and all(type(size) is int for size in values):  # such as `x.shape`
-        raise TypeError(f"{values} could be sizes or data; pass x.size() or *sizes for the one, a list for the other")
     return tensor(values, dtype=dtype)
 
 
 def initialize(self: Tensor, *data: Any, requires_grad: bool = False) -> None:
-    """`Tensor(data)` holds the numbers as floats, and `Tensor(2, 3)` zeros. A tensor keeps its dtype."""
-    dtype = data[0].dtype if data and isinstance(data[0], Tensor) else get_default_dtype()
-    self._data, self._node = _from_sizes_or_data(data, dtype)._data, None
+    """`Tensor(data)` holds the numbers as floats, and `Tensor(2, 3)` zeros. Given a tensor, it shares its values."""
+    self._node = None
+    if len(data) == 1 and isinstance(data[0], Tensor):
+        share(self, data[0])
+    else:
+        self._data = _from_sizes_or_data(data, get_default_dtype())._data
     self.requires_grad_(requires_grad)
 
 
@@ -119,14 +109,14 @@ def converter(dtype: DType) -> Callable[..., Tensor]:
 
 
 @overload
-def size(self: Any) -> Sizes: ...
+def size(self: Any) -> Size: ...
 @overload
 def size(self: Any, dim: int) -> int: ...
-def size(self: Any, dim: int | None = None) -> Sizes | int:
+def size(self: Any, dim: int | None = None) -> Size | int:
     """The shape, or one size of it."""
     if dim is not None and not self.ndim:
         raise OutOfRangeError("size: a 0-d tensor has no dimensions")
-    return Sizes(self.shape) if dim is None else self.shape[axis_of("size", dim, self.ndim)]
+    return self.shape if dim is None else self.shape[axis_of("size", dim, self.ndim)]
 
 
 def numel(input: Tensor) -> int:
