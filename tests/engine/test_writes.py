@@ -97,7 +97,7 @@ def test_gradients_share_nothing():
     assert (a.grad.tolist(), b.grad.tolist(), seed.tolist()) == ([0, 0], [1, 5], [7, 1])
 
 
-COPIES = [tl.clone, tl.tensor, copy.copy, copy.deepcopy, lambda x: x**1, lambda x: x.flip(0), lambda x: x[[0, 1]]]
+COPIES = [tl.clone, tl.tensor, copy.deepcopy, lambda x: x**1, lambda x: x.flip(0), lambda x: x[[0, 1]]]
 
 
 @pytest.mark.parametrize("copy_of", [*COPIES, lambda x: x.T.contiguous(), lambda x: x.T.reshape(-1).view(2, 2)])

@@ -16,6 +16,7 @@ import numpy as np
 
 from .errors import ShapeError
 from .graph import SMALL, Node, Parents, leading_to
+from .heap import keep_room
 from .op import Value
 from .primitives import KEEP, sum_to
 from .rows import pass_back_part
@@ -93,6 +94,7 @@ class Walk:
         self.on_tensors = create_graph or local.state.tracer is not None
         self.grads = Totals(self.on_tensors, observer)
         self.uses = Uses(Totals(self.on_tensors))
+        self.bytes = 0  # of all the gradients (see heap.py)
         self.found: dict[Node, Tensor] = {}
 
     def run(self, seeds: Sequence[tuple[Node, Tensor]]) -> dict[Node, Tensor]:
@@ -115,12 +117,15 @@ class Walk:
                         continue
                 elif grads.sums[node].size <= SMALL:
                     node.grad = grads.sums[node]
+                elif not node.op.touches_part:
+                    self.bytes += grads.sums[node].nbytes
                 if node.spent:
                     raise node.spent_error()
                 used = self.uses.pass_on(node, parents, grads.sums) if counts or node.op.leaves_out else None
                 grads.pass_back(node, parents, used)
                 if not self.retain_graph:
                     node.release()
+        keep_room(self.bytes)
         return self.found
 
     def report(self, node: Node) -> None:
@@ -133,6 +138,7 @@ class Walk:
                 data, maker = grad._data, grad._node
             self.grads.sums[node] = wrap(data, maker) if self.on_tensors else data
             self.uses.counts.pop(node, None)  # a hook may put something where the zeros were
+        self.bytes += 0 if node.op.touches_part else data.nbytes
         node.grad = data if data.size <= SMALL else None
         if (notes is not None and notes.owner is not None) if self.targets is None else node in self.targets:
             self.found[node] = wrap(data, maker if self.create_graph else None)
@@ -145,9 +151,3 @@ def _checked(result: Tensor | None, given: Tensor) -> Tensor:
             "return the same shape and dtype, or None"
         )
     return given if result is None else result
-
-
-def __getattr__(name: str) -> Any:  # moved
-    if name not in ("backward", "seed_for"):
-        raise AttributeError(name)
-    return getattr(__import__("tinygrad_lite.engine.grads", fromlist=[name]), name)

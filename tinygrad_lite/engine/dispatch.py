@@ -14,6 +14,7 @@ from .dtypes import TO_SCALAR
 from .errors import failure
 from .graph import Array, Node, copy_if_small
 from .op import Op, Options, function_for
+from .primitives import compact
 from .promotion import LiveNumber as LiveNumber
 from .promotion import TensorLike as TensorLike
 from .promotion import as_int as as_int
@@ -46,6 +47,8 @@ def evaluate(op: Op, inputs: Sequence[Tensor], options: Options) -> Tensor:
             out = quiet().run(op.forward, *args, **options)
     except (ValueError, TypeError, IndexError) as error:
         raise failure(op, args, error) from None
+    if out.base is not None and not op.is_view:  # only a view may keep a larger array alive
+        out = compact(out)
     result: Tensor = _new(Tensor)
     result._data = out
     result._node = record(op, args, inputs, out, options, kept) if local.state.grad_enabled else None

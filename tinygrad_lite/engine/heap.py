@@ -1,19 +1,37 @@
-"""Keeping freed memory for the next step.
+"""Keeping a training step's memory for the next step.
 
-A training step frees tens of megabytes. glibc hands them back to the system at once, and the next step then pays a
-page fault for every 4 KB, which can be half of its time. Other C libraries do not, and are left alone.
+A step frees tens of megabytes. glibc hands the free end of its heap back to the system at once, and the next step then
+pays a page fault for every 4 KB, which can be half of its time. So we hold one small block just above the room that a
+step needs. No setting of `malloc` changes, and what other code takes beyond that room goes back when it is freed.
 """
 
+from __future__ import annotations
+
 import ctypes
-import os
 import sys
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
-KEPT, LARGEST_ON_THE_HEAP = 256 << 20, 32 << 20  # bytes
+from .state import WRITING
+
+BLOCK = 120 << 10  # bytes; glibc would map a larger block by itself, away from the heap
+LEAST, MOST = 8 << 20, 256 << 20
+
+_room, _lid = -1, None
 
 
-def keep_freed_memory() -> None:
-    chosen_by_user = any(name.startswith("MALLOC_") or name == "GLIBC_TUNABLES" for name in os.environ)
-    if sys.platform == "linux" and not chosen_by_user and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(M_MMAP_THRESHOLD, LARGEST_ON_THE_HEAP)
-        mallopt(M_TRIM_THRESHOLD, KEPT)
+def keep_room(gradient_bytes: int) -> None:
+    """Called after a backward pass. Values, temporaries and updates take a few times as much as its gradients did."""
+    global _room, _lid
+    if min(3 * gradient_bytes, MOST) <= _room or sys.platform != "linux":
+        return
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+    with WRITING:
+        _room = min(max(4 * gradient_bytes, LEAST), MOST)
+        libc.free(_lid)
+        *below, _lid = sorted([libc.malloc(BLOCK) or 0 for _ in range(_room // BLOCK)])  # none is ever filled
+        for block in below:
+            libc.free(block)
+
+
+def keep_freed_memory() -> None:  # moved
+    pass

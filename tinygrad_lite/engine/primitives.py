@@ -6,8 +6,6 @@ same when `vmap` puts a batch dimension in front.
 
 from __future__ import annotations
 
-import functools
-import math
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -16,6 +14,7 @@ import numpy as np
 
 from .graph import Array
 from .op import Kind, Op, Operand, Options, Shape, Value
+from .sums import total
 
 Steps: TypeAlias = tuple[tuple[Op, Options], ...]  # view ops that lead from a tensor to a part of it
 
@@ -133,56 +132,9 @@ def unreduce(g: Value, shape: Shape, dims: Shape) -> Value:
     return g if g.ndim in (0, len(shape)) else RESHAPE(g, shape=tuple(kept))
 
 
-LONG = 4096  # terms; in a longer float32 sum the rounding errors show, unless they are added pairwise
-
-
-@functools.lru_cache(maxsize=64)
-def _ones(count: int, dtype: Any) -> Array:
-    return np.ones(count, dtype)
-
-
-def _sum(x: Array, dims: Shape, keepdim: bool) -> Array:
-    shape = x.shape
-    add: Any = np.add
-    if x.dtype.kind == "f" and x.itemsize == 2:
-        return add.reduce(x, dims, np.float64, keepdims=keepdim).astype(x.dtype)
-    if (
-        len(dims) == 1
-        and len(shape) > 1
-        and x.dtype.kind == "f"
-        and 0 < shape[dims[0]] <= LONG
-        and x.flags.c_contiguous
-    ):
-        # NumPy pays for each row, however short. As a product with ones, BLAS does it several times as fast.
-        if dims[0] == -1:
-            total = x.reshape(-1, shape[-1]).dot(_ones(shape[-1], x.dtype))
-            return total.reshape(shape[:-1] + (1,) if keepdim else shape[:-1])
-        if len(shape) == 2:
-            total = _ones(shape[0], x.dtype).dot(x)
-            return total[None] if keepdim else total
-    if x.size <= LONG or x.dtype.char != "f" or math.prod([shape[dim] for dim in dims]) <= LONG:
-        return add.reduce(x, dims, x.dtype, keepdims=keepdim)
-    # NumPy adds pairwise only along contiguous memory. Across it, errors grow with the count of terms.
-    runs = _innermost(x, dims)
-    if len(runs) < len(dims):
-        x = add.reduce(x, runs, keepdims=True) if math.prod([shape[dim] for dim in runs]) > 16 else x
-        return add.reduce(x, dims, np.float64, keepdims=keepdim).astype(x.dtype)
-    return add.reduce(x, dims, keepdims=keepdim)
-
-
-def _innermost(x: Array, dims: Shape) -> Shape:
-    """Those of `dims` that together make up the stretches of contiguous memory, along which NumPy adds pairwise."""
-    found, stride = [], x.itemsize
-    for dim in sorted(dims, key=lambda dim: abs(x.strides[dim])):
-        if x.strides[dim] == stride or x.shape[dim] == 1:
-            found.append(dim)
-            stride *= x.shape[dim]
-    return tuple(found)
-
-
 SUM = Op(
     "sum",
-    _sum,
+    total,
     (lambda g, out, x, dims, keepdim: EXPAND(unreduce(g, x.shape, dims), shape=x.shape),),
     Kind.LINEAR,
     scalar="{total} + {0}",

@@ -203,6 +203,8 @@ def _shorten(made: View) -> None:
     if local.state.tracer is not None or (start is not None and not layout(top).flags.c_contiguous):
         return
     assert made._path is not None
+    if start is not None and made._path.length - start.length <= 2:
+        return
     if steps := short_cut(shape, made._path, start):
         (flatten, flat), (stride, strides) = steps
         if top is made:

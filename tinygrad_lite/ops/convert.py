@@ -11,7 +11,7 @@ import numpy as np
 from ..engine.dispatch import apply, as_operand
 from ..engine.dtypes import SUPPORTED, DType, as_dtype, boolean, get_default_dtype, int64
 from ..engine.errors import DTypeError, OutOfRangeError, ShapeError
-from ..engine.primitives import CAST, DETACH
+from ..engine.primitives import CAST, CLONE, DETACH
 from ..engine.promotion import import_data
 from ..engine.sharing import plain_class, share
 from ..engine.size import Size
@@ -19,11 +19,7 @@ from ..engine.state import local
 from ..engine.tensor import Tensor
 from .arguments import axis_of, check_device
 from .arguments import device as Device
-from .arrays import as_array as as_array
-from .arrays import dlpack as dlpack
-from .arrays import numpy as numpy
 from .copies import attributes_of, new_leaf
-from .copies import deepcopy as deepcopy
 from .create import tensor, zeros
 
 
@@ -40,10 +36,12 @@ def initialize(self: Tensor, *data: Any, requires_grad: bool = False) -> None:
     """`Tensor(data)` holds the numbers as floats, and `Tensor(2, 3)` zeros. Given a tensor, it shares its values."""
     self._node = None
     if len(data) == 1 and isinstance(data[0], Tensor):
+        self._node = None if requires_grad else apply(CLONE, data[0])._node
         share(self, data[0])
     else:
         self._data = _from_sizes_or_data(data, get_default_dtype())._data
-    self.requires_grad_(requires_grad)
+    if requires_grad:
+        self.requires_grad_()
 
 
 def new(self: Tensor, *data: Any) -> Tensor:
