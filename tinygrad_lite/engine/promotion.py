@@ -77,7 +77,7 @@ def result_dtype(name: str, operands: Sequence[Any]) -> DType:
 def _ranked(name: str, operand: Any) -> tuple[int, DType]:
     if isinstance(operand, Tensor):
         return (0 if operand.ndim else 1), operand.dtype
-    if isinstance(operand, np.ndarray) and operand.dtype.kind in "biuf":
+    if is_array(operand) and (operand := as_array(operand)).dtype.kind in "biuf":
         return (2 if operand.dtype.kind == "f" else 0), operand.dtype
     number = operand.item() if isinstance(operand, np.generic) else operand
     if not isinstance(number, int | float):
@@ -94,7 +94,7 @@ def as_operand(operand: Any, dtype: DType) -> Tensor:
         return converted
     if isinstance(operand, LiveNumber):
         return operand.as_tensor(dtype)
-    if isinstance(operand, np.ndarray):
+    if is_array(operand):
         return import_data(operand, dtype)
     number = operand.item() if isinstance(operand, np.generic) else operand
     if not isinstance(number, int | float):
@@ -105,9 +105,22 @@ def as_operand(operand: Any, dtype: DType) -> Tensor:
         raise DTypeError(f"{operand} does not fit in {dtype}; convert the tensor to a wider dtype") from None
 
 
+def is_array(data: object) -> bool:
+    """True for NumPy's arrays, and for those of other libraries, such as PyTorch's tensors."""
+    return hasattr(type(data), "__dlpack__") and not isinstance(data, Tensor)
+
+
+def as_array(data: Any) -> Array:
+    """PyTorch gives NumPy neither a tensor with a gradient nor bfloat16."""
+    if hasattr(data, "detach"):
+        data = data.detach().float() if "bfloat16" in str(data.dtype) else data.detach()
+    return np.asarray(data)
+
+
 def import_data(data: Any, dtype: DType | None = None) -> Tensor:
     """A tensor with a copy of a user's numbers."""
     tracer = local.state.tracer
+    data = as_array(data) if is_array(data) and not isinstance(data, np.ndarray) else data
     return wrap(copy_in(data, dtype)) if tracer is None else tracer.import_data(data, dtype)
 
 

@@ -59,6 +59,7 @@ def storage_of(tensor: Tensor) -> Storage:
 class View(Tensor):
     __slots__ = ()  # Tensor has them, so that any tensor can become a view (see sharing.py)
     _storage: Storage
+    _shape: Size
     _path: Path | None  # None for a view of everything
     _source: Tensor | None  # where its gradient goes; None if it is cut off from the graph
     _made_in_no_grad = False
@@ -78,7 +79,7 @@ class View(Tensor):
 
     @property
     def shape(self) -> Size:
-        return self._shape  # type: ignore[no-any-return]
+        return self._shape
 
     @property
     def ndim(self) -> int:

@@ -110,7 +110,7 @@ def converter(dtype: DType) -> Callable[..., Tensor]:
 def size(self: Any) -> Size: ...
 @overload
 def size(self: Any, dim: int) -> int: ...
-def size(self: Any, dim: int | None = None) -> Size | int:
+def size(self: Tensor, dim: int | None = None) -> Size | int:
     """The shape, or one size of it."""
     if dim is not None and not self.ndim:
         raise OutOfRangeError("size: a 0-d tensor has no dimensions")

@@ -5,6 +5,7 @@ Integers, slices, None and `...` pick a view. Lists, arrays and tensors then pic
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from ..engine.errors import OutOfRangeError, ShapeError
 from ..engine.op import Shape
 from ..engine.paths import extended
 from ..engine.primitives import RESHAPE, Steps, follow
-from ..engine.promotion import LiveNumber
+from ..engine.promotion import LiveNumber, is_array
 from ..engine.state import WRITING, local
 from ..engine.tensor import Tensor
 from ..engine.writes import write
@@ -54,8 +55,8 @@ def _part(part: Any) -> Any:
         return part
     if isinstance(part, slice):
         return slice(*[None if end is None else as_int(end) for end in (part.start, part.stop, part.step)])
-    if isinstance(part, list | tuple | range | np.ndarray | bool | np.bool_):
-        part = import_data(part, None if np.size(part) else int64)
+    if isinstance(part, list | tuple | range | bool | np.bool_) or is_array(part):
+        part = import_data(part, None if math.prod(np.shape(part)) else int64)
     if isinstance(part, int | np.integer):
         return as_int(part)
     if not isinstance(part, Tensor) or part.dtype.kind == "f":
