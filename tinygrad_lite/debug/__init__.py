@@ -4,7 +4,7 @@ One pass, in `check`, `explain_nan` and `explain_grad`:
 
 - `scene.py`      the models, and a trace of the pass
 - `mistakes.py`, `mixing.py`   what is wrong with the program
-- `vitals.py`, `nan.py`        what is wrong with the numbers
+- `sizes.py`, `units.py`, `nan.py`   what is wrong with the numbers
 - `gradient.py`, `blocked.py`  why one gradient is missing, or is zero
 
 A whole loop, in `watch` (`run.py`):

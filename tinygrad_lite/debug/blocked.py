@@ -17,7 +17,8 @@ from ..recording.trace import Entry, EntryRole, Trace
 from ..viz.elements import Marks, fed, is_product
 from ..viz.figures import in_a_line, number, percent, rms
 from .report import Report, context_of, expression_of, symbol_of
-from .vitals import DEAD_FIX, EXPLODING_FIX, SATURATED_FIX, VANISHING_FIX, most_shrinking, units_of
+from .sizes import EXPLODING_FIX, VANISHING_FIX, most_shrinking
+from .units import DEAD_FIX, SATURATED_FIX, units_of
 
 STEEP = 1e-3  # one op that shrinks a gradient this much is to blame alone
 SATURATING = (SIGMOID, TANH, SOFTMAX, ERF, ATAN, EXP, EXPM1, LOGADDEXP)

@@ -17,8 +17,9 @@ from .mixing import mixed_samples
 from .nan import nan_in
 from .report import Report, listed, roots_first
 from .scene import Cast, Optimizers, Scene, key_of, layer_name, owner_of
+from .sizes import Sizes
+from .units import dead_relu, relus, saturated
 from .updates import left_out
-from .vitals import Sizes, dead_relu, relus, saturated
 
 
 def check(fn: Callable[[], Tensor], *, model: Module | None = None, optimizer: Optimizers = None) -> list[Report]:

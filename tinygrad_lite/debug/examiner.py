@@ -17,8 +17,9 @@ from .mixing import mixed_samples
 from .modes import Modes
 from .report import Report, roots_first
 from .scene import BLOWN_UP, Cast, Scene, owner_of
+from .sizes import Sizes
+from .units import FEWEST_ROWS, SATURATED, Units, dead_relu, relus, saturated
 from .updates import Updates
-from .vitals import FEWEST_ROWS, SATURATED, Sizes, Units, dead_relu, relus, saturated
 
 # These come and go in a healthy run. They count once they show in two samples in a row, or in the only ones so far.
 PASSING = ("dead relu", "saturated", "vanishing")

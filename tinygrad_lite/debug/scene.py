@@ -99,6 +99,10 @@ class Cast:
                 if group.module is not None and key_of(group.module) in self.modules:
                     group.name = self.modules[key_of(group.module)][0]
 
+    def rescales(self) -> bool:
+        """Whether an optimizer divides gradients by their size, for which it needs an epsilon."""
+        return any("eps" in group for optimizer in self.optimizers for group in optimizer.param_groups)
+
     def rates(self) -> dict[Tensor, Any]:
         """The learning rate of each parameter that an optimizer holds."""
         groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
