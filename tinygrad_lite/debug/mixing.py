@@ -36,7 +36,7 @@ class Spread(NamedTuple):
 
 def mixed_samples(trace: Trace, given: Sequence[Entry], results: Sequence[Entry]) -> Report | None:
     """For a call of a model. The batch is the first tensor that it was given, with the samples along axis 0 or 1."""
-    if not given or not results:
+    if not given or not results or given[0].shape[:1] == (1,):
         return None
     batch, output = given[0], next((value for value in results if value.size > 1), results[0])
     if output.size == 1:  # it returns only its loss
@@ -54,7 +54,7 @@ def mixed_samples(trace: Trace, given: Sequence[Entry], results: Sequence[Entry]
             found = found or (axis, spread)
         elif found is None or (spread is not None and spread.last.any() and spread.others.any()):
             return None
-    return _report(batch, output, *found) if found and _by_accident(found[1]) else None
+    return _report(batch, output, *found) if found and _by_accident(found[1], batch) else None
 
 
 def _same_numbers(a: Entry, b: Entry) -> bool:
@@ -148,12 +148,14 @@ def _sizes_of_statistics(trace: Trace) -> set[int]:
     return sizes
 
 
-def _by_accident(spread: Spread) -> bool:
+def _by_accident(spread: Spread, batch: Entry) -> bool:
     """Graphs and pairwise scores mix rows on purpose, with products and indices. So does a lone sequence."""
     mixer = spread.mixer
     assert mixer is not None and mixer.op is not None
     if spread.scattered is not None:
         return True
+    if batch.shape[1:2] == (1,) and len(batch.shape) < 4:  # it may be one sequence, with time first
+        return False
     layers = [group for group in mixer.path if group.is_our_layer and any(True for _ in group.module.parameters(False))]
     if layers and layers[-1].passed:
         shape = layers[-1].passed[0].shape

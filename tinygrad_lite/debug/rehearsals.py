@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.graph import Node
+from ..engine.graph import Array, Node
 from ..engine.pieces import handover
 from ..engine.state import enable_grad
 from ..engine.tensor import Tensor
@@ -98,13 +98,13 @@ class Journal:
         self.checkpoint = Restorer(*self.roots) if functions else ExitStack()
         self.groups = [group for optimizer in optimizers for group in optimizer.param_groups if "lr" in group]
         self.calls: list[tuple[Any, ...]] = []
-        self.results: list[Tensor | None] = []  # those that are one number
+        self.results: list[Array] = []  # None for one that is not one number
 
     def run(self, compiled: Any, run: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Between steps, a schedule changes the rates and drawing a batch moves the generator on."""
         self.calls.append((compiled, args, kwargs, int(default_generator.counter._data), *map(_rate_of, self.groups)))
         result = run(args, kwargs)
-        self.results.append(result if type(result) is Tensor and not result._data.ndim else None)
+        self.results.append(result._data if isinstance(result, Tensor) and not result._data.ndim else None)
         return result
 
     def run_again(self, rehearsal: Rehearsal, before: Callable[[int], bool]) -> None:

@@ -140,14 +140,15 @@ class CompiledWatcher(Watcher):
         self.journal, self.quiet_until = Journal(), 0
         losses = journal.results if all(habits.returns_loss for habits in self.steppers.values()) else []
         for position in range(0, len(losses), len(losses) // 16 + 1):
-            examiner.plot_loss(journal.step + position + 1, _loss_in(losses[position]))
-        spoiled = journal.calls and (self._spoiled() or not all(math.isfinite(_loss_in(last)) for last in losses[-1:]))
+            if losses[position] is not None:
+                examiner.plot_loss(journal.step + position + 1, float(losses[position]))
+        spoiled = journal.calls and (self._spoiled() or losses and not math.isfinite(losses[-1] or 0))
         if spoiled and "nan" not in examiner.found:
             self._find_nan(journal)
         self.updates.look_at_parameters(examiner.steps)
 
     def _spoiled(self) -> bool:
-        return any(math.isnan(size_of(parameter._data)) for parameter in self.cast.parameters)
+        return not all(math.isfinite(size_of(parameter._data)) for parameter in self.cast.parameters)
 
     def _find_nan(self, journal: Journal) -> None:
         examiner = self.examiner
