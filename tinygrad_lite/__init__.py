@@ -16,7 +16,6 @@ from .compat.amp import GradScaler, autocast
 from .compat.hints import (
     get_num_threads,
     set_default_device,
-    set_default_tensor_type,
     set_float32_matmul_precision,
     set_num_interop_threads,
     set_num_threads,
@@ -37,7 +36,7 @@ from .engine.dtypes import (
     set_default_dtype,
     uint8,
 )
-from .engine.heap import keep_freed_memory as _keep_freed_memory
+from .engine.size import Size
 from .engine.state import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from .engine.tensor import Tensor
 from .engine.views import detach
@@ -140,6 +139,7 @@ from .ops.elementwise import (
     where,
 )
 from .ops.extras import baddbmm, cross, dist, is_complex, logit, nextafter, xlogy
+from .ops.extras import pinv as pinverse
 from .ops.functions import *  # noqa: F403
 from .ops.index import (
     gather,
@@ -226,15 +226,13 @@ from .ops.statistics import bucketize, histc, histogram, isin, quantile, searchs
 
 __version__ = "0.1.0"
 
-_keep_freed_memory()
-
 half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
 clip, concat, concatenate = clamp, cat, cat
 multiply, divide, subtract, swapaxes = mul, div, sub, transpose
+moveaxis, swapdims = movedim, transpose
 negative, absolute, arcsin, arccos, arctan, arctan2 = neg, abs, asin, acos, atan, atan2
 # Memory formats are accepted and make no difference.
 contiguous_format, preserve_format, channels_last = "contiguous_format", "preserve_format", "channels_last"
-Size: Any = tuple  # a shape is a plain tuple
 FloatTensor, DoubleTensor = _tensor_class("FloatTensor", float32), _tensor_class("DoubleTensor", float64)
 LongTensor, IntTensor = _tensor_class("LongTensor", int64), _tensor_class("IntTensor", int32)
 ByteTensor, BoolTensor = _tensor_class("ByteTensor", uint8), _tensor_class("BoolTensor", bool)
@@ -274,17 +272,17 @@ __all__ = [
     "isfinite", "isin", "isinf", "isnan", "jit", "le", "lerp", "linalg", "linspace", "load", "log_softmax", "logdet",
     "logical_and", "logical_not", "logical_or", "logical_xor", "logit", "logspace", "logsumexp", "long", "lt",
     "manual_seed", "masked_fill", "masked_select", "matmul", "max", "maximum", "mean", "median", "meshgrid", "min",
-    "minimum", "mm", "movedim", "mul", "multinomial", "multiply", "multiprocessing", "mv", "nan", "nan_to_num",
-    "nanmean", "nansum", "narrow", "ne", "neg", "negative", "nextafter", "nn", "no_grad", "nonzero", "norm", "normal",
-    "numel", "ones", "ones_like", "onnx", "optim", "outer", "pad", "permute", "pi", "preserve_format", "prod",
-    "promote_types", "quantile", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like", "random",
-    "randperm", "ravel", "reciprocal", "relu", "remainder", "repeat_interleave", "reshape", "roll", "round", "save",
-    "scatter", "scatter_add", "searchsorted", "select", "set_default_device", "set_default_dtype",
-    "set_default_tensor_type", "set_float32_matmul_precision", "set_grad_enabled", "set_num_interop_threads",
+    "minimum", "mm", "moveaxis", "movedim", "mul", "multinomial", "multiply", "multiprocessing", "mv", "nan",
+    "nan_to_num", "nanmean", "nansum", "narrow", "ne", "neg", "negative", "nextafter", "nn", "no_grad", "nonzero",
+    "norm", "normal", "numel", "ones", "ones_like", "onnx", "optim", "outer", "pad", "permute", "pi", "pinverse",
+    "preserve_format", "prod", "promote_types", "quantile", "rand", "rand_like", "randint", "randint_like", "randn",
+    "randn_like", "random", "randperm", "ravel", "reciprocal", "relu", "remainder", "repeat_interleave", "reshape",
+    "roll", "round", "save", "scatter", "scatter_add", "searchsorted", "select", "set_default_device",
+    "set_default_dtype", "set_float32_matmul_precision", "set_grad_enabled", "set_num_interop_threads",
     "set_num_threads", "set_printoptions", "set_rng_state", "short", "sign", "slogdet", "softmax", "sort",
     "sparse_coo_tensor", "special", "split", "spmm", "square", "squeeze", "stack", "std", "std_mean", "sub", "subtract",
-    "sum", "swapaxes", "t", "take_along_dim", "tensor", "tensordot", "testing", "tile", "topk", "trace", "transpose",
-    "tril", "triu", "true_divide", "trunc", "uint8", "unbind", "unflatten", "unique", "unsqueeze",
+    "sum", "swapaxes", "swapdims", "t", "take_along_dim", "tensor", "tensordot", "testing", "tile", "topk", "trace",
+    "transpose", "tril", "triu", "true_divide", "trunc", "uint8", "unbind", "unflatten", "unique", "unsqueeze",
     "use_deterministic_algorithms", "utils", "var", "var_mean", "version", "vision", "viz", "vmap", "vstack", "where",
     "xlogy", "zeros", "zeros_like",
 ]  # fmt: skip

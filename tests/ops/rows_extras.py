@@ -93,6 +93,21 @@ def _(d):
     return Case(lambda a, b: tl.dist(a, b, p), lambda a, b: np.linalg.norm((a - b).ravel(), p), x, d.floats(x.shape))
 
 
+@row("pinverse", "linalg.pinv")
+def _(d):
+    shape = d.choice((3, 2), (2, 3), (2, 3, 3))
+    return Case(tl.pinverse, np.linalg.pinv, d.floats(shape, -0.4, 0.4) + np.eye(*shape[-2:]) * [1, 2, 3][: shape[-1]])
+
+
+@row("linalg.lstsq")
+def _(d):
+    from tinygrad_lite.ops.extras import lstsq
+
+    shape = d.choice((3, 2), (2, 3))
+    a, b = d.floats(shape, -0.4, 0.4) + np.eye(*shape) * [1, 2, 3][: shape[1]], d.floats(shape[:1] + d.choice((), (2,)))
+    return Case(lambda a, b: lstsq(a, b).solution, lambda a, b: np.linalg.lstsq(a, b)[0], a, b)
+
+
 @row("cross")
 def _(d):
     return Case(lambda a, b: tl.cross(a, b, -1), np.cross, d.floats((2, 3)), d.floats(d.choice((2, 3), (1, 3))))

@@ -10,10 +10,8 @@ torch = pytest.importorskip("torch")
 # `a` is positive, of shape (2, 3), and `m` a positive definite matrix.
 MADE = [
     "D.Normal(a[0], a[:, :1])",
-    "D.Laplace(a, 2.0)",
     "D.Uniform(-a, a[0])",
     "D.Gamma(a, a[1])",
-    "D.Exponential(a)",
     "D.Beta(a, a[0] + 1)",
     "D.Dirichlet(a)",
     "D.Bernoulli(a / 5)",
@@ -25,7 +23,6 @@ MADE = [
     "D.MultivariateNormal(a[0], precision_matrix=m * a[:, :1, None])",
     "D.MultivariateNormal(a, scale_tril=(m + a[0]).tril())",
     "D.Independent(D.Normal(a, a), 2)",
-    "D.LogNormal(a, a / 2)",
     "D.TransformedDistribution(D.Independent(D.Normal(a, a / 4), 1), [D.TanhTransform(), D.AffineTransform(1, a)])",
 ]
 

@@ -23,6 +23,7 @@ CALLS = [
     *[f"T.Pad((1, 2, 3, 4), padding_mode='{mode}')(x)" for mode in ("constant", "edge", "reflect", "symmetric")],
     "T.Pad((1, 2), fill=1)(x)",
     "T.Grayscale()(x)",
+    "T.GaussianBlur((3, 5), 1.3)(x)",
     "T.RandomGrayscale(1)(x)",
     "T.RandomHorizontalFlip(1)(T.RandomVerticalFlip(1)(x))",
     "T.RandomResizedCrop(6, (4, 4), (2, 3))(x)",

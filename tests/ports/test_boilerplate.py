@@ -32,7 +32,6 @@ def test_a_scaled_step_is_a_plain_step():
         (lambda: tl.set_default_device("cuda"), "CPU only"),
         (lambda: tl.cuda.FloatTensor(1), "CPU only"),
         (lambda: tl.ones(1).type(tl.cuda.FloatTensor), "CPU only"),
-        (lambda: tl.set_default_tensor_type("torch.cuda.FloatTensor"), "CPU only"),
         (lambda: tl.sparse_coo_tensor([[0]], [1.0]), "zeros"),
         (lambda: nn.parallel.DistributedDataParallel(nn.Identity()), "average_gradients"),
         (lambda: tl.jit.trace(nn.Identity(), tl.ones(1)), "onnx"),
@@ -62,11 +61,10 @@ def test_every_export_exists():
         assert [name for name in module.__all__ if not hasattr(module, name)] == []
 
 
-def test_products_with_jacobians_and_hessians():
+def test_products_with_jacobians():
     x, v = tl.tensor([1.0, 2.0]), tl.tensor([3.0, -1.0])
     assert functional.vjp(lambda x: x.flip(0) * x[0], x, v)[1].tolist() == [4, 3]
     assert functional.jvp(lambda x: x.flip(0) * x[0], x, v)[1].tolist() == [5, 6]
-    assert [each.tolist() for each in functional.hvp(lambda x: (x**3).sum(), x, v)] == [9, [18, -12]]
     assert [each.tolist() for each in functional.vjp(tl.dot, (x, v))[1]] == [[3, -1], [1, 2]]
     x.requires_grad_()
     assert not functional.vjp(tl.exp, x, v)[1].requires_grad
@@ -83,6 +81,18 @@ def test_a_hard_gumbel_draw_is_one_hot_with_softmaxs_chances():
     drawn[:, 0].sum().backward()
     assert drawn.unique().tolist() == [0, 1] and drawn.mean(0).tolist() == pytest.approx([0.25, 0.75, 0], abs=0.03)
     assert logits.grad[0] > 0 > logits.grad[1] and logits.grad[2] == 0
+
+
+def test_an_averaged_model():
+    from tinygrad_lite.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+
+    model = nn.BatchNorm1d(1)
+    mean, moving = AveragedModel(model), AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(0.5), use_buffers=True)
+    for value in (2, 4, 12):
+        model.weight.data.fill_(value), model.running_mean.fill_(value)
+        mean.update_parameters(model), moving.update_parameters(model)
+    assert [each.state_dict()["module.weight"] for each in (mean, moving)] == [6, 7.5] and model.weight == 12
+    assert (mean.module.running_mean, moving.module.running_mean, mean.n_averaged) == (12, 7.5, 3)
 
 
 def test_assert_close():

@@ -11,15 +11,12 @@ from tinygrad_lite.compiler import Compiled
 # Each is made from a positive vector of three.
 FAMILIES = {
     "Normal": lambda a: D.Normal(a - 1, a),
-    "Laplace": lambda a: D.Laplace(a - 1, a),
     "Uniform": lambda a: D.Uniform(-a, 2 * a),
     "Gamma": lambda a: D.Gamma(a, a.flip(0)),
-    "Exponential": D.Exponential,
     "Beta": lambda a: D.Beta(a, 2.0),
     "Dirichlet": D.Dirichlet,
     "MultivariateNormal": lambda a: D.MultivariateNormal(a, a.diag() + 0.5),
     "Independent": lambda a: D.Independent(D.Normal(a, a), 1),
-    "LogNormal": lambda a: D.LogNormal(a / 4, a / 4),
     "Bernoulli": lambda a: D.Bernoulli(a / 4),
     "Bernoulli of logits": lambda a: D.Bernoulli(logits=a - 1),
     "OneHotCategorical": D.OneHotCategorical,

@@ -1,4 +1,4 @@
-"""Jacobians, Hessians and their products at a point, as in `torch.autograd.functional`. `func` has the transforms."""
+"""Jacobians, Hessians and products with a Jacobian, as in `torch.autograd.functional`. `func` has the transforms."""
 
 from __future__ import annotations
 
@@ -42,19 +42,6 @@ def jvp(func: Callable[..., Any], inputs: Any, v: Any = None, create_graph: bool
     with GradMode(create_graph):
         output, tangent = forward.jvp(func, _as_tuple(inputs), _as_tuple(_direction("jvp", v, inputs)))
     return output, tangent
-
-
-def hvp(func: Callable[..., Any], inputs: Any, v: Any = None, create_graph: bool = False) -> tuple[Any, Any]:
-    """`func`'s output, which is one number, and its Hessian times `v`."""
-    points = _as_tuple(inputs)
-    with_value = reverse.grad_and_value(lambda *xs: func(*xs).reshape(()), tuple(range(len(points))))
-    with GradMode(create_graph):
-        _, pull_back, output = reverse.vjp(with_value, *points, has_aux=True)
-        products = pull_back(_as_tuple(_direction("hvp", v, inputs)))  # a Hessian is its own transpose
-    return output, products if isinstance(inputs, tuple) else products[0]
-
-
-vhp = hvp
 
 
 def _as_tuple(tensors: Any) -> tuple[Any, ...]:

@@ -1,8 +1,5 @@
 """Settings that PyTorch scripts often begin with, most of which change nothing here."""
 
-from typing import Any
-
-from ..engine.dtypes import float32, float64, set_default_dtype
 from ..ops.arguments import Device, check_device
 
 
@@ -26,13 +23,6 @@ def get_num_threads() -> int:
 def set_default_device(device: Device) -> None:
     """No effect for the CPU, and an error for any other device."""
     check_device(device)
-
-
-def set_default_tensor_type(t: Any) -> None:
-    """`set_default_dtype`, given a class such as `DoubleTensor` or its name."""
-    names = {"torch.FloatTensor": float32, "torch.DoubleTensor": float64}
-    check_device("cuda" if "cuda" in str(t) else None)
-    set_default_dtype(names.get(t, t))
 
 
 def set_printoptions(

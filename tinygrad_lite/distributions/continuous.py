@@ -31,12 +31,9 @@ class _Continuous(Distribution):
     def _number(self, name: str, value: Tensor) -> Tensor:
         return self._checked(value, ~value.isnan(), f"{name} cannot be NaN")
 
-    def _not_negative(self, value: Tensor) -> Tensor:
-        return self._checked(value, value >= 0, "a value must be at least 0")
 
-
-class _Shifted(_Continuous):
-    """`loc + scale * noise`, for some noise that is symmetric about 0."""
+class Normal(_Continuous):
+    """Independent normal numbers with mean `loc` and standard deviation `scale`."""
 
     def __init__(self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None) -> None:
         loc, scale = broadcast_all(loc, scale)
@@ -45,13 +42,6 @@ class _Shifted(_Continuous):
 
     def _standardized(self, value: Tensor) -> Tensor:
         return (self._number("a value", value) - self.loc) / self.scale
-
-    mean = property(lambda self: self.loc)
-    mode = property(lambda self: self.loc)
-
-
-class Normal(_Shifted):
-    """Independent normal numbers with mean `loc` and standard deviation `scale`."""
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return self.loc + self.scale * randn(self._extended_shape(sample_shape), dtype=self.loc.dtype)
@@ -70,24 +60,9 @@ class Normal(_Shifted):
         """The inverse of `cdf`."""
         return self.loc + self.scale * math.sqrt(2) * erfinv(2 * value - 1)
 
+    mean = mode = property(lambda self: self.loc)
     stddev = property(lambda self: self.scale)
     variance = property(lambda self: self.scale**2)
-
-
-class Laplace(_Shifted):
-    """Numbers with the density exp(-|x - loc| / scale) / (2 scale)."""
-
-    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        waits = -(-rand(2, *self._extended_shape(sample_shape), dtype=self.loc.dtype)).log1p()
-        return self.loc + self.scale * (waits[0] - waits[1])  # the difference of two exponential numbers
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        return -self._standardized(value).abs() - (2 * self.scale).log()
-
-    def entropy(self) -> Tensor:
-        return 1 + (2 * self.scale).log()
-
-    variance = property(lambda self: 2 * self.scale**2)
 
 
 class Uniform(_Continuous):
@@ -157,8 +132,7 @@ class MultivariateNormal(_Continuous):
     scale_tril = property(lambda self: self._root.expand(*self.loc.shape, -1))
     covariance_matrix = property(lambda self: self.scale_tril @ self.scale_tril.mT)
     precision_matrix = property(lambda self: inv(self.covariance_matrix))
-    mean = property(lambda self: self.loc)
-    mode = property(lambda self: self.loc)
+    mean = mode = property(lambda self: self.loc)
     variance = property(lambda self: (self.scale_tril**2).sum(-1))
 
 
@@ -209,7 +183,7 @@ class Gamma(_Continuous):
         return drawn.to(self.rate.dtype).clamp_min(float(np.finfo(self.rate.dtype).tiny))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        a, value = self.concentration, self._not_negative(value)
+        a, value = self.concentration, self._checked(value, value >= 0, "a value must be at least 0")
         return a * self.rate.log() + _log_power(value, a - 1) - self.rate * value - a.lgamma()
 
     def entropy(self) -> Tensor:
@@ -218,13 +192,6 @@ class Gamma(_Continuous):
 
     mean = property(lambda self: self.concentration / self.rate)
     variance = property(lambda self: self.concentration / self.rate**2)
-
-
-class Exponential(Gamma):
-    """Waiting times with the density rate exp(-rate x)."""
-
-    def __init__(self, rate: Tensor | float, validate_args: bool | None = None) -> None:
-        super().__init__(1.0, rate, validate_args)
 
 
 def _log_power(base: Tensor, exponent: Tensor) -> Tensor:

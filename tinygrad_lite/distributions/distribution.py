@@ -12,6 +12,7 @@ from ..engine.dispatch import apply
 from ..engine.dtypes import get_default_dtype
 from ..engine.errors import ShapeError
 from ..engine.op import Shape
+from ..engine.size import Size
 from ..engine.state import no_grad
 from ..engine.tensor import Tensor
 from ..ops.checks import REQUIRE, BadValueError
@@ -32,8 +33,8 @@ class Distribution:
     def __init__(
         self, batch_shape: Sequence[int] = (), event_shape: Sequence[int] = (), validate_args: bool | None = None
     ) -> None:
-        self.batch_shape: Shape = tuple(batch_shape)
-        self.event_shape: Shape = tuple(event_shape)
+        self.batch_shape: Shape = Size(batch_shape)
+        self.event_shape: Shape = Size(event_shape)
         if validate_args is not None:
             self._validate_args = validate_args
 

@@ -9,10 +9,9 @@ from typing import Any, TypeVar
 from ..engine.errors import ShapeError
 from ..engine.tensor import Tensor
 from ..ops.linalg import inv
-from .continuous import Beta, Dirichlet, Gamma, Laplace, MultivariateNormal, Normal, Uniform
+from .continuous import Beta, Dirichlet, Gamma, MultivariateNormal, Normal, Uniform
 from .discrete import Bernoulli, Categorical, OneHotCategorical
 from .distribution import Distribution, Independent, sum_last
-from .transforms import LogNormal
 
 Formula = TypeVar("Formula", bound=Callable[[Any, Any], Tensor])
 _FORMULAS: dict[tuple[type, type], Callable[[Any, Any], Tensor]] = {}
@@ -41,16 +40,9 @@ def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
 
 
 @register_kl(Normal, Normal)
-@register_kl(LogNormal, LogNormal)  # an invertible function of both leaves the divergence as it is
 def _normal(p: Normal, q: Normal) -> Tensor:
     ratio = p.scale / q.scale
     return (ratio**2 + ((p.loc - q.loc) / q.scale) ** 2 - 1) / 2 - ratio.log()
-
-
-@register_kl(Laplace, Laplace)
-def _laplace(p: Laplace, q: Laplace) -> Tensor:
-    ratio, gap = p.scale / q.scale, (p.loc - q.loc).abs()
-    return gap / q.scale + ratio * (-gap / p.scale).exp() - 1 - ratio.log()
 
 
 @register_kl(MultivariateNormal, MultivariateNormal)

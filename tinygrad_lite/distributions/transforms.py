@@ -9,7 +9,6 @@ from ..engine.tensor import Tensor
 from ..nn.activations import logsigmoid
 from ..ops.create import as_tensor
 from ..ops.shape import broadcast_shapes
-from .continuous import Normal
 from .distribution import Distribution, sum_last
 
 
@@ -42,19 +41,6 @@ class Transform:
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         """log |dy/dx|."""
         raise NotImplementedError
-
-
-class ExpTransform(Transform):
-    """y = exp(x)."""
-
-    def _call(self, x: Tensor) -> Tensor:
-        return x.exp()
-
-    def _inverse(self, y: Tensor) -> Tensor:
-        return y.log()
-
-    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        return x
 
 
 class TanhTransform(Transform):
@@ -116,18 +102,3 @@ class TransformedDistribution(Distribution):
             stretch = stretch + sum_last(transform.log_abs_det_jacobian(origin, value), len(self.event_shape))
             value = origin
         return self.base_dist.log_prob(value) - stretch
-
-
-class LogNormal(TransformedDistribution):
-    """Numbers whose logarithms are normal."""
-
-    def __init__(self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None) -> None:
-        normal = Normal(loc, scale, validate_args)
-        super().__init__(normal, ExpTransform(), validate_args)
-        self.loc, self.scale = normal.loc, normal.scale
-
-    def entropy(self) -> Tensor:
-        return self.base_dist.entropy() + self.loc
-
-    mean = property(lambda self: (self.loc + self.scale**2 / 2).exp())
-    variance = property(lambda self: self.mean**2 * (self.scale**2).expm1())

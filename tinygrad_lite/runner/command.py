@@ -107,7 +107,7 @@ def _execute(source: bytes, argv: list[str]) -> int:
 
 
 def _asking_line(error: BaseException) -> traceback.FrameSummary | None:
-    """The line that asked for a name, unless it is the library's: that would be our own fault, and needs a traceback."""
+    """The line that asked for a name, unless it is the library's: that is our own fault, and needs a traceback."""
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if not frame.filename.startswith("<frozen") and frame.name not in ("__getattr__", "look_up", "home_of"):
             return None if Path(frame.filename).is_relative_to(Path(__file__).parents[1]) else frame

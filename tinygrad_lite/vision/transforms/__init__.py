@@ -3,6 +3,7 @@
 from . import functional
 from .augment import (
     ColorJitter,
+    GaussianBlur,
     RandomAffine,
     RandomApply,
     RandomCrop,
@@ -30,8 +31,8 @@ from .pipeline import (
 )
 
 __all__ = [
-    "CenterCrop", "ColorJitter", "Compose", "Grayscale", "InterpolationMode", "Lambda", "Normalize", "PILToTensor",
-    "Pad", "RandomAffine", "RandomApply", "RandomCrop", "RandomErasing", "RandomGrayscale", "RandomHorizontalFlip",
-    "RandomResizedCrop", "RandomRotation", "RandomVerticalFlip", "Resize", "ToDtype", "ToImage", "ToPILImage",
-    "ToTensor", "functional",
+    "CenterCrop", "ColorJitter", "Compose", "GaussianBlur", "Grayscale", "InterpolationMode", "Lambda", "Normalize",
+    "PILToTensor", "Pad", "RandomAffine", "RandomApply", "RandomCrop", "RandomErasing", "RandomGrayscale",
+    "RandomHorizontalFlip", "RandomResizedCrop", "RandomRotation", "RandomVerticalFlip", "Resize", "ToDtype", "ToImage",
+    "ToPILImage", "ToTensor", "functional",
 ]  # fmt: skip

@@ -185,6 +185,18 @@ class RandomAffine:
 
 
 @dataclass(eq=False)
+class GaussianBlur:
+    """Blur with this `sigma`, or with one from this range."""
+
+    kernel_size: Sizes
+    sigma: Fill = (0.1, 2.0)
+
+    def __call__(self, img: Picture) -> Picture:
+        sigma = _uniform(*self.sigma) if isinstance(self.sigma, Sequence) else self.sigma
+        return F.gaussian_blur(img, self.kernel_size, sigma)
+
+
+@dataclass(eq=False)
 class ColorJitter:
     """Change four qualities of the image, in a random order. Each has a range, or a largest change."""
 

@@ -249,6 +249,20 @@ def affine(
     )
 
 
+def gaussian_blur(img: Picture, kernel_size: Sizes, sigma: Fill) -> Picture:
+    """Average each pixel with its neighbours, weighted by a bell curve. Both arguments give the width first."""
+    if isinstance(img, Image.Image):
+        return to_pil_image(gaussian_blur(pil_to_tensor(img), kernel_size, sigma), img.mode)
+    sizes, sigmas = pair(kernel_size), np.broadcast_to(sigma, 2)
+    if any(size < 1 or size % 2 == 0 for size in sizes) or min(sigmas) <= 0:
+        raise ValueError(f"a blur needs odd sizes and a positive sigma, not {kernel_size} and {sigma}")
+    values = pad(img if img.is_floating_point() else img.float(), (sizes[0] // 2, sizes[1] // 2), 0, "reflect")
+    for size, spread in zip(sizes, sigmas, strict=True):  # along the rows and then, transposed, along the columns
+        weights = as_tensor(-(((np.arange(size) - size // 2) / spread) ** 2) / 2, values.dtype).softmax(0)
+        values = (values.unfold(-1, size, 1) @ weights).mT
+    return values if img.is_floating_point() else values.round().to(img.dtype)
+
+
 # Colour
 
 
