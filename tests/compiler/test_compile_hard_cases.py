@@ -437,6 +437,26 @@ def test_without_a_usable_numba_it_runs_and_says_so_once(name, tmp_path):
     assert done.stderr.count("no machine code") == warnings
 
 
+@pytest.mark.parametrize("whole_step", [False, True])
+def test_a_plain_install_interprets_layers_whole(monkeypatch, whole_step):
+    monkeypatch.setattr("tinygrad_lite.compiler.compiled._has_numba", lambda: False)
+
+    def scenario(compile):
+        model = nn.Sequential(nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(8, 3))
+        opt, forward = optim.SGD(model.parameters(), lr=0.1), model if whole_step else compile(model)
+
+        def step(x, y):
+            opt.zero_grad()
+            F.cross_entropy(forward(x), y).backward()
+            opt.step()
+
+        step = compile(step) if whole_step else step
+        return [step(tl.rand(4, 1, 6, 6), tl.randint(3, (4,))) for _ in range(7)], model.state_dict()
+
+    (f,) = run_twins(scenario, native=None, tolerance=1e-4)
+    assert not f.native and not f._workshop.breaks_up
+
+
 def test_a_tilde_in_the_cache_setting_is_the_home_folder(tmp_path, monkeypatch):
     from tinygrad_lite.compiler.native import cache
 

@@ -27,7 +27,9 @@ class Workshop:
 
     unusable: ClassVar[bool] = False  # whether Numba has been found not to work in this process
 
-    def __init__(self, native: bool, budget: Budget) -> None:
+    def __init__(self, native: bool, budget: Budget, breaks_up: bool) -> None:
+        """Only kernels gain if composed ops are broken up. NumPy runs an op's own forward faster."""
+        self.breaks_up = breaks_up and not Workshop.unusable
         self.native, self.budget = native, budget
         self.blocks: dict[int, list[Array]] = defaultdict(list)  # by size
         self.sources = Sources()
@@ -120,10 +122,16 @@ def _interpreter(program: Program, targets: Sequence[int]) -> Callable[[Arrays],
     count = len(program.inputs)
 
     def interpret(arrays: Arrays) -> bool:
+        given = set(map(id, arrays))
         try:
             with np.errstate(all="ignore"):
                 pairs = zip(targets, program.run(arrays[:count]), strict=True)
-                results = {target: np.array(result) for target, result in pairs if result is not arrays[target]}
+                # A result that looks into an input must be copied before that is overwritten.
+                results = {
+                    target: result if result.base is None and id(result) not in given else result.copy()
+                    for target, result in pairs
+                    if result is not arrays[target]
+                }
         except Exception:
             return False
         for target, result in results.items():

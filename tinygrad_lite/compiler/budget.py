@@ -23,7 +23,7 @@ PER_INSTRUCTION, PER_KERNEL = 80, 90_000  # to turn a program into machine code
 SHARE = 0.15  # of eager's time
 
 TICKETS = 24  # free recordings: for setting up, a learning rate that changes, evaluation mode and the like
-FEW_SHAPES = 3  # such as a full batch, the short last one, and a validation batch
+FEW_SHAPES = 4  # such as the full batches and the short last ones, of training and of validation
 RECURRING, STEADY = 3, 8  # calls with the same shapes: in all, and in a row
 MOST_COUNTED = 4096  # shapes
 

@@ -57,7 +57,7 @@ class Compiled(Generic[P, R]):
         self.reasons: collections.deque[str] = collections.deque(maxlen=100)
         #: The latest reason why a call could not be replayed whole, if there has been one.
         self.cause: Cause | None = None
-        self._workshop = Workshop(self.native, Budget())
+        self._workshop = Workshop(self.native, Budget(), breaks_up=self.native or native is not None)
         self._shelf, self._history = Shelf(), History()
         self._pieces: Callable[[], Pieces | None] = functools.cache(functools.partial(_pieces_of, fn, native))
         self._is_piece = False
@@ -136,6 +136,8 @@ class Compiled(Generic[P, R]):
             self.cause = TOO_SMALL
             return
         self._workshop.budget.note_estimate(variant.estimate)
+        if self._failures == 1 and self.cause is not SHAPES_VARY:  # that was a set-up step
+            self.cause = None
         self._shelf.add(variant, shapes)
         self._history.unsettled, self._unused = 0, self._unused + 1
         if self._unused > (MOST_ALIKE + 8 if self.fullgraph else MOST_ALIKE):

@@ -93,7 +93,7 @@ class Differentiable:
     def __call__(self, inputs: Sequence[Array], nodes: Sequence[Node | None]) -> list[Tensor] | None:
         self.calls += 1
         if self.forward is None and (self.calls > 2 or not self.can_split):
-            self.forward = as_function(simplify(self.program), self.workshop)
+            self.forward = as_function(simplify(self.program, self.workshop.breaks_up), self.workshop)
         arrays = (self.forward or self.interpreted)(inputs)
         if arrays is None:
             return None
@@ -197,7 +197,7 @@ class Differentiable:
             results, rows[:] = self.gradients(tensors[:count], list(given))
             return [*results, *[each for _, found in rows for each in found]]
 
-        joint = simplify(trace(both, [*inputs, *leaves(examples)]))
+        joint = simplify(trace(both, [*inputs, *leaves(examples)]), self.workshop.breaks_up)
         early = _forward_part(joint, count, len(outputs))
         grads, saved = iter(joint.outputs[len(outputs) :]), [*joint.inputs[:count], *joint.outputs[: len(outputs)]]
         halves = {}

@@ -27,8 +27,8 @@ from .program import Instruction, Program, constant
 from .record import trace
 
 
-def simplify(program: Program) -> Program:
-    builder = Builder()
+def simplify(program: Program, break_up: bool = True) -> Program:
+    builder = Builder(break_up)
     outputs = program.run(program.inputs, builder.copy)
     return Program(program.inputs, builder.instructions, outputs).pruned(keep=may_raise)
 
@@ -86,7 +86,8 @@ def without_ones(shape: Shape) -> Shape:
 class Builder:
     """Makes instructions, each already simplified against those before it."""
 
-    def __init__(self) -> None:
+    def __init__(self, break_up: bool = True) -> None:
+        self.break_up = break_up
         self.instructions: list[Instruction] = []
         self.known: dict[Hashable, Instruction] = {}
         self.compositions: dict[Hashable, Program] = {}
@@ -120,7 +121,7 @@ class Builder:
     def broken_up(self, new: Instruction) -> Instruction | None:
         """A composed op as the ops of its forward; a reduction as one that keeps its dimensions."""
         op, options = new.op, new.options
-        if op.composed:
+        if op.composed and self.break_up:
             key = (op, tuple([(x.shape, x.dtype) for x in new.inputs]), frozen(options))
             if key not in self.compositions:
                 examples = [np.broadcast_to(x.dtype.type(0), x.shape) for x in new.inputs]

@@ -42,11 +42,21 @@ class ReplayWriter:
         self.inputs, self.script = outputs.inputs, outputs.script
         self.recorded = Program(self.inputs.program.inputs, self.inputs.program.instructions, outputs.values)
         self.program = simplify(self.recorded)
+        self.to_run = self.program if workshop.breaks_up else simplify(self.recorded, break_up=False)
         made = enumerate(outputs.made.values(), len(outputs.written))
         self.in_graph = [position for position, each in made if outputs.is_open(each.tensor)]
-        source = self.recorded if self.in_graph else self.program
-        self.used = depended_on([*source.instructions, *source.outputs, *[entry.value for entry in outputs.written]])
+        source = self.recorded if self.in_graph else self.to_run
+        self.used = depended_on(
+            [
+                *source.instructions,
+                *source.outputs,
+                *self.program.instructions,
+                *self.program.outputs,
+                *[entry.value for entry in outputs.written],
+            ]
+        )
         self.recorded.inputs = self.program.inputs = [value for value in self.recorded.inputs if value in self.used]
+        self.to_run.inputs = self.program.inputs
         self.arrays = dict(self.inputs.lives.sources)  # the script's name for each input's array
 
     def write(self, survey: Survey, mode: tuple[Any, ...]) -> Variant:
@@ -96,7 +106,7 @@ class ReplayWriter:
                 reused.append(len(arrays))
             arrays.append(self.memory_for(made, old))
             after += self.graph_state(made)
-        runner = Runner(self.program, self.workshop, targets, reused, self.moments())
+        runner = Runner(self.to_run, self.workshop, targets, reused, self.moments())
         for i, value in enumerate(self.program.inputs):
             if value not in overwritten and i not in runner.partly_read:
                 arrays[i] = f"asarray({arrays[i]}, None, 'C')"

@@ -43,7 +43,7 @@ def origin(module: str) -> Origin:
         return Origin.TOOL
     if part in LIBRARY_PARTS or rest == "ops.random":
         return Origin.LIBRARY
-    return Origin.CORE if part in CORE_PARTS else Origin.TOOL
+    return Origin.CORE if part in CORE_PARTS or rest == "runner.standing_in" else Origin.TOOL
 
 
 def _is_pythons(code: CodeType) -> bool:
