@@ -193,7 +193,7 @@ class Inputs(Recorder):
         items = [self.enter(p.get(), self.script.read(f"{name}[{p.key}]"), p.label, has_changed) for p in places]
         if not has_lives(items):
             return container
-        return type(container)(*items) if hasattr(container, "_fields") else tuple(items)
+        return getattr(container, "_make", tuple)(items)
 
     def add_tensor(self, tensor: Tensor, name: str, label: str, fixed: bool) -> Entry:
         loan = Loan(tensor, lambda array: self.values.get(array) is not None)

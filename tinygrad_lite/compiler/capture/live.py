@@ -197,6 +197,7 @@ def live_class(kind: type) -> type[Live]:
     for function in (*followed, operator.getitem, round, divmod, math.floor, math.ceil, math.trunc):
         methods[function.__name__] = _arithmetic(function, swapped=False)
     methods |= {function.__name__: _pinning(function) for function in (*PINNING, operator.setitem)}
+    methods["dlpack"] = lambda self, **options: pinned(self).__dlpack__(**options)
     own = {f"__{name}__": method for name, method in methods.items() if _defines(kind, f"__{name}__")}
     return type("Live", (Live,), {"__slots__": (), "__module__": __name__, **own})
 
