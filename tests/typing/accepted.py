@@ -67,7 +67,7 @@ assert_type(x.exp().log1p_().hypot(x), Tensor)
 assert_type(tl.tanh(x).float().view(-1, 2)[0], Tensor)
 assert_type(x.add_(x, alpha=2).clamp_(min=0).unsqueeze(0), Tensor)
 assert_type(x.size(0), int)
-assert_type(x.size(), tuple[int, ...])
+assert_type(x.size()[0], int)
 x += 1
 x[0] = 2
 

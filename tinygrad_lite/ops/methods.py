@@ -128,7 +128,7 @@ class Methods(Operand):
     nansum, nanmean, median, diff, addmm = more.nansum, more.nanmean, more.median, more.diff, more.addmm
     bincount, unique = more.bincount, more.unique
 
-    histogram, histc, quantile = statistics.histogram, statistics.histc, statistics.quantile
+    histogram, histc, quantile, dist = statistics.histogram, statistics.histc, statistics.quantile, extras.dist
     nextafter, is_complex, logit, xlogy = extras.nextafter, extras.is_complex, extras.logit, extras.xlogy
     baddbmm, cross, unfold, exponential_ = extras.baddbmm, extras.cross, extras.unfold, extras.exponential_
 

@@ -130,7 +130,6 @@ VAR = Op(
     Kind.REDUCTION,
     composed=True,
 )
-MEAN_SQUARE = VAR
 
 # Half of a distance from the mean cannot overflow.
 STD = Op(
@@ -210,7 +209,7 @@ def accumulator(input: Tensor, dtype: DType | None) -> Tensor:
 
 
 def count_along(input: Value, dims: Shape) -> int:
-    return math.prod([input.shape[dim] for dim in dims])
+    return math.prod(map(input.shape.__getitem__, dims))
 
 
 @numpy_names

@@ -358,8 +358,7 @@ def reverse(x: Value, dims: Shape) -> Value:
 def flip(input: Tensor, *order: Size, dims: Sequence[int] | None = None) -> Tensor:
     """A copy in reverse order along `dims`."""
     listed = ints_of(order if dims is None else dims)
-    result: Tensor = reverse(input, dims_of("flip", listed, input.ndim) if listed else ())
-    return result
+    return clone(reverse(input, dims_of("flip", listed, input.ndim) if listed else ()))
 
 
 def roll(input: Tensor, shifts: Size, dims: Dims = None) -> Tensor:
