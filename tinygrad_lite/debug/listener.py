@@ -6,29 +6,21 @@ No tracer runs, so the user's ops take their usual paths and give the same bits.
 from __future__ import annotations
 
 import copy
-import functools
-import sys
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from types import FrameType
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from ..engine import graph
 from ..engine.graph import LEAF, Array, Node
 from ..engine.state import local
 from ..engine.tensor import Tensor, wrap
-from ..recording.names import is_users
 from ..recording.revisions import revised, standalone
-from ..recording.trace import Entry, Line, Trace, held
+from ..recording.trace import Trace, held
 
 Backward: TypeAlias = Callable[[], dict[Node, Tensor]]  # runs a backward pass, and returns the leaves' gradients
 Call: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 Saved: TypeAlias = dict[Node, tuple[tuple[Array, ...], Array]]  # the arrays that backward() is about to release
-
-MOST_LINES = 200_000  # noted between two backward passes
 
 
 class Listener:
@@ -82,55 +74,6 @@ def only(listener: Listener) -> Iterator[None]:
         yield
     finally:
         state.watcher = before
-
-
-def users_line() -> Line | None:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and not is_users(frame):
-        frame = frame.f_back
-    return None if frame is None else Line(frame.f_code.co_filename, frame.f_lineno)
-
-
-class Lines:
-    """The user's line for each node. They are noted only now and then; other passes are taken to match the last."""
-
-    _next_order = staticmethod(graph.next_order)
-    _noting: list[Lines] = []
-
-    def __init__(self) -> None:
-        self.by_order: dict[int, Line | None] = {}
-        self.usual: dict[object, list[Line | None]] = {}  # for each op in each module, the lines in turn
-
-    def note(self, on: bool) -> None:
-        """Every new node asks the graph for its order. While lines are wanted, that is when we look at the stack."""
-        if on != (self in Lines._noting):
-            Lines._noting = [*Lines._noting, self] if on else [each for each in Lines._noting if each is not self]
-            graph.next_order = functools.partial(Lines._stamp, Lines._noting) if Lines._noting else Lines._next_order
-
-    @staticmethod
-    def _stamp(noting: list[Lines]) -> int:
-        order, line = Lines._next_order(), users_line()
-        for lines in noting:
-            if len(lines.by_order) >= MOST_LINES:
-                lines.by_order.clear()
-            lines.by_order[order] = line
-        return order
-
-    def give_to(self, trace: Trace) -> None:
-        alike: dict[object, list[Entry]] = defaultdict(list)
-        for value in trace.values:
-            if value.node is not None and value.op is not None:
-                value.line = self.by_order.get(value.node.order)
-                alike[value.op, id(value.path[-1].module) if value.path else 0].append(value)
-        if all(value.line for values in alike.values() for value in values):
-            earlier = self.usual if len(self.usual) < 10 * len(alike) + 1000 else {}
-            self.usual = earlier | {key: [value.line for value in values] for key, values in alike.items()}
-        for key, values in alike.items():
-            lines = self.usual.get(key, [])
-            if len(lines) == len(values) or len(set(lines)) == 1:
-                for position, value in enumerate(values):
-                    value.line = value.line or lines[position % len(lines)]
-        self.by_order.clear()
 
 
 def save_graph(roots: Sequence[Node]) -> Saved:

@@ -17,7 +17,8 @@ from ..engine.tensor import Tensor
 from ..nn import Module
 from ..recording.recorder import Recorder, tensors_in
 from .examiner import Examiner
-from .listener import Backward, Call, Lines, Listener, Saved, save_graph, trace_of_saved, users_line
+from .lines import Lines, users_line
+from .listener import Backward, Call, Listener, Saved, save_graph, trace_of_saved
 from .rehearsals import Piece, Rehearsal, stand_ins_for
 from .scene import Scene, key_of, tensor_of
 
@@ -104,7 +105,7 @@ class Watcher(Listener):
         if key in self.recorded or not grad_enabled:
             return run(args, kwargs)
         # A tracer would keep compiled layers from replaying. After the first step we know whether there are any.
-        if rehearsing or (self.examiner.steps and not self.compiles):
+        if self.examiner.steps and not self.compiles:
             return self._record(module, run, args, kwargs)
         if self.examiner.steps:
             with self.rehearsal.undone(module, args, kwargs):
