@@ -109,6 +109,7 @@ class CompiledWatcher(Watcher):
             examiner.count_earlier(habits.losses)
         elif habits.known and not replayed:
             examiner.steps += 1
+            self.updates.let_go()  # we cannot tell whether it zeroed the gradients
         elif start is not None:
             habits.unseen.append((function, args, kwargs, start))
             habits.losses.append(_loss_in(result))
