@@ -102,6 +102,16 @@ def test_assert_close():
             tl.testing.assert_close(tl.ones(2), other)
 
 
+@pytest.mark.parametrize("collate_fn", [None, tl.tensor])
+def test_a_dataset_may_fetch_a_whole_batch(collate_fn):
+    class Negated(TensorDataset):
+        def __getitems__(self, indices):
+            return [-index for index in indices]
+
+    loader = DataLoader(tl.utils.data.Subset(Negated(tl.zeros(9)), [7, 2, 4]), 2, collate_fn=collate_fn)
+    assert [batch.tolist() for batch in loader] == [[-7, -2], [-4]]
+
+
 class Foreign:
     """Another library's tensor."""
 

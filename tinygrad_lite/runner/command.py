@@ -11,6 +11,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType
 
+import numpy as np
+
 from ..engine.tensor import Tensor
 
 STAND_INS = Path(__file__).with_name("stand_ins")
@@ -118,6 +120,8 @@ def _missing_name(error: BaseException) -> str | None:
     """The PyTorch name whose absence is this error, if that is what it is."""
     if isinstance(error, AttributeError) and (error.obj is Tensor or isinstance(error.obj, Tensor)):
         return f"Tensor.{error.name}"
+    if isinstance(error, AttributeError) and isinstance(error.obj, np.dtype) and str(error.name).startswith("is_"):
+        return f"dtype.{error.name}"
     if isinstance(error, AttributeError) and isinstance(error.obj, ModuleType):
         name = f"{error.obj.__name__}.{error.name}"
     elif isinstance(error, ModuleNotFoundError):

@@ -48,9 +48,20 @@ def default_collate(batch: Sequence[Any]) -> Any:
     return type(first)(*fields) if hasattr(first, "_fields") else fields
 
 
+def _samples(dataset: Any, indices: Sequence[Any]) -> Any:
+    """The samples at these indices, from one call if the dataset has `__getitems__`."""
+    if getattr(dataset, "__getitems__", None):
+        return dataset.__getitems__(indices)
+    if type(dataset).__getitem__ is Subset.__getitem__:
+        return _samples(dataset.dataset, [dataset.indices[index] for index in indices])
+    return [dataset[index] for index in indices]
+
+
 def _take(dataset: Any, indices: Sequence[Any]) -> Any:
     """A whole batch. The library's datasets make one at once, unless a subclass has its own `__getitem__`."""
     getitem = type(dataset).__getitem__
+    if getattr(dataset, "__getitems__", None):
+        return default_collate(_samples(dataset, indices))
     if getitem is Subset.__getitem__:
         return _take(dataset.dataset, [dataset.indices[index] for index in indices])
     if getitem is TensorDataset.__getitem__ or isinstance(dataset, Tensor):
@@ -58,7 +69,7 @@ def _take(dataset: Any, indices: Sequence[Any]) -> Any:
         return rows if isinstance(dataset, Tensor) else list(rows)
     if getitem is getattr(type(dataset), "_batch_replaces", None):
         return dataset._batch(indices)
-    return default_collate([dataset[index] for index in indices])
+    return default_collate(_samples(dataset, indices))
 
 
 def get_worker_info() -> None:
@@ -105,14 +116,13 @@ class DataLoader(Generic[T]):
 
     def __iter__(self) -> Iterator[Any]:
         if self.batch_sampler is None:
-            return map(self.collate_fn or _unbatched, self._samples(self.sampler))
-        if self.collate_fn is None and not self.streams:
+            samples = self.sampler if self.streams else (self.dataset[index] for index in self.sampler)
+            return map(self.collate_fn or _unbatched, samples)
+        if self.streams:
+            return map(self.collate_fn or default_collate, self.batch_sampler)
+        if self.collate_fn is None:
             return (_take(self.dataset, indices) for indices in self.batch_sampler)
-        collate = self.collate_fn or default_collate
-        return (collate(list(self._samples(batch))) for batch in self.batch_sampler)
-
-    def _samples(self, chosen: Iterable[Any]) -> Iterable[Any]:
-        return chosen if self.streams else (self.dataset[index] for index in chosen)
+        return (self.collate_fn(_samples(self.dataset, indices)) for indices in self.batch_sampler)
 
     def __len__(self) -> int:
         return len(self.sampler if self.batch_sampler is None else self.batch_sampler)
