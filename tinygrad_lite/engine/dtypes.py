@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import functools
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -70,7 +70,8 @@ def promote_types(type1: DType, type2: DType) -> DType:
     return type1 if CATEGORY[type1.kind] > CATEGORY[type2.kind] else type2
 
 
-def common_dtype(ranked: Iterable[tuple[int, DType]]) -> DType:
+@functools.lru_cache(maxsize=1024)
+def common_dtype(ranked: tuple[tuple[int, DType], ...]) -> DType:
     """The dtype of a result, from each operand's rank and dtype.
 
     Rank 0 is a tensor with dimensions, 1 a 0-d tensor, 2 a NumPy array, and 3 a number. An operand of a

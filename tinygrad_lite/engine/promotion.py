@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from . import dispatch
 from .dtypes import DType, as_dtype, common_dtype, dtype_of_number, float16, float32, float64, get_default_dtype, int64
 from .errors import DTypeError
 from .graph import Array
@@ -71,7 +72,7 @@ def _shared_dtype(operands: Sequence[Any]) -> DType | None:
 
 def result_dtype(name: str, operands: Sequence[Any]) -> DType:
     shared = _shared_dtype(operands)
-    return common_dtype([_ranked(name, operand) for operand in operands]) if shared is None else shared
+    return common_dtype(tuple([_ranked(name, operand) for operand in operands])) if shared is None else shared
 
 
 def _ranked(name: str, operand: Any) -> tuple[int, DType]:
@@ -90,11 +91,10 @@ def _ranked(name: str, operand: Any) -> tuple[int, DType]:
 
 def as_operand(operand: Any, dtype: DType) -> Tensor:
     if isinstance(operand, Tensor):
-        converted: Tensor = operand if operand.dtype == dtype else CAST(operand, dtype=dtype)
-        return converted
+        return operand if operand.dtype == dtype else dispatch.apply(CAST, operand, dtype=dtype)
     if isinstance(operand, LiveNumber):
         return operand.as_tensor(dtype)
-    if is_array(operand):
+    if type(operand) is not float and is_array(operand):
         return import_data(operand, dtype)
     number = operand.item() if isinstance(operand, np.generic) else operand
     if not isinstance(number, int | float):

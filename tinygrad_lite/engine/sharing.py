@@ -38,12 +38,17 @@ def plain_class(tensor: Tensor) -> type[Tensor]:
     return getattr(tensor, "_plain_class", Tensor) if isinstance(tensor, View) else type(tensor)
 
 
+def _forget(tensor: Tensor) -> None:
+    for name in ("_made_in_no_grad", "_exported"):
+        vars(tensor).pop(name, None)
+
+
 def _become_view(tensor: Any, storage: Storage, path: Path | None, data: Array, node: Node | None) -> None:
     _OWN_DATA.__set__(tensor, None)
     _OWN_NODE.__set__(tensor, None)
     kind: Any = plain_class(tensor)
     tensor.__class__ = _as_view(kind)
-    vars(tensor).pop("_made_in_no_grad", None)
+    _forget(tensor)
     tensor._look(storage, path, None, wrap(data, node))
 
 
@@ -52,7 +57,7 @@ def _become_plain(tensor: Any, storage: Storage | None, data: Array, node: Node 
         if tensor._storage.readers is not None:
             tensor._storage.readers.pop(id(tensor), None)
         tensor._window = tensor._own_node = tensor._source = tensor._path = None
-        vars(tensor).pop("_made_in_no_grad", None)
+        _forget(tensor)
         kind: Any = plain_class(tensor)
         tensor.__class__ = kind
     tensor._data, tensor._node, tensor._storage = data, node, storage

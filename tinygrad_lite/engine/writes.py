@@ -103,7 +103,7 @@ def write(target: Tensor, value: Tensor, *where: Any) -> None:
     """Put `value`, which has the target's dtype, into `target`, or into part of it (see Change)."""
     state = local.state
     with WRITING:
-        if where or state.grad_enabled or state.tracer or target._locked or isinstance(target, View):
+        if any(where) or state.grad_enabled or state.tracer or target._locked or isinstance(target, View):
             _write(target, Change(value, *where))
         elif (data := value._shown).shape != target._data.shape:
             _write(target, Change(value))

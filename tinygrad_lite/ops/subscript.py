@@ -180,7 +180,7 @@ def setitem(input: Tensor, key: Any, value: Any) -> None:
 
 def whole(input: Tensor) -> Steps:
     """The steps for overwriting everything. In a graph, what is overwritten stays there, with a gradient of 0."""
-    return ((SLICE, {"key": (...,)}),) if input.requires_grad and local.state.grad_enabled else ()
+    return ((SLICE, {"key": (...,)}),) if local.state.grad_enabled and input.requires_grad else ()
 
 
 def fitted(value: Tensor, shape: Shape) -> Tensor:

@@ -8,8 +8,11 @@ from __future__ import annotations
 from typing import Any, TypedDict, Unpack
 
 from ..engine.dtypes import float64
+from ..engine.op import Value
 from ..engine.tensor import Tensor
 from ..ops.create import full_like, zeros
+from ..ops.functions import POW
+from .formulas import formula
 from .optimizer import Group, Optimizer, Params, State
 
 
@@ -63,10 +66,29 @@ def remembered(state: State, name: str, param: Tensor, start: float = 0.0) -> Te
     return tensor
 
 
+@formula
+def _mixed(old: Value, new: Value, keep: float) -> Value:
+    return old * keep + new * (1 - keep)
+
+
+@formula
+def _filled(step: Value, beta: float) -> Value:
+    """An average that starts at 0 is too small by this factor."""
+    return 1 - POW(beta, step)
+
+
+@formula
+def _adam_move(mean: Value, square: Value, mean_filled: Value, square_filled: Value, lr: float, eps: float) -> Value:
+    # Dividing the root mean square by `root` is the same as multiplying eps and the step size by it, which costs
+    # two numbers, not a tensor.
+    root = square_filled**0.5
+    return mean / (square**0.5 + root * eps) * (root * lr / mean_filled)
+
+
 def averaged(state: State, name: str, value: Tensor, keep: float) -> Tensor:
     """Move a running average toward `value`: average = keep * average + (1 - keep) * value."""
     average = remembered(state, name, value)
-    return average.copy_(average * keep + value * (1 - keep))
+    return average.copy_(_mixed(average, value, keep))
 
 
 def counted(state: State) -> Tensor:
@@ -157,12 +179,7 @@ class Adam(BuiltIn):
     def move(self, mean: Tensor, square: Tensor, step: Tensor, group: Group) -> Tensor:
         """What to take from the parameter, given the averages of the gradient and of its square."""
         beta1, beta2 = group["betas"]
-        # An average that starts at 0 is too small by the factor 1 - beta ** step. Dividing the root mean square
-        # by `root` is the same as multiplying eps and the step size by it, which costs two numbers, not a tensor.
-        root = (1 - beta2**step).sqrt()
-        size = root * group["lr"] / (1 - beta1**step)
-        move: Tensor = mean / (square.sqrt() + root * group["eps"]) * size
-        return move
+        return _adam_move(mean, square, _filled(step, beta1), _filled(step, beta2), group["lr"], group["eps"])
 
 
 class AdamW(Adam):
