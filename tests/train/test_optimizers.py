@@ -319,3 +319,15 @@ def test_a_compiled_step_that_zeroes_in_place_and_clips_follows_eager(dtype, com
 
     np.testing.assert_allclose(end(tl.compile), end(lambda step: step), rtol=4 * np.finfo(dtype).eps)
     assert compiled_steps[0].replays
+
+
+def test_a_large_parameter_moves_as_its_rows_would():
+    """Its formulas run block by block."""
+    start, gradient = tl.randn(300, 301), tl.randn(301, 300).T
+    whole, rows = start.clone().requires_grad_(), [row.clone().requires_grad_() for row in start.split(100)]
+    optimizer = optim.Adam([whole, *rows], lr=0.1)
+    for step in range(1, 4):
+        for param, grad in zip([whole, *rows], [gradient, *gradient.split(100)], strict=True):
+            param.grad = grad * step
+        optimizer.step()
+    assert tl.equal(whole, tl.cat(rows)) and not tl.equal(whole, start)

@@ -31,7 +31,3 @@ def keep_room(gradient_bytes: int) -> None:
         *below, _lid = sorted([libc.malloc(BLOCK) or 0 for _ in range(_room // BLOCK)])  # none is ever filled
         for block in below:
             libc.free(block)
-
-
-def keep_freed_memory() -> None:  # moved
-    pass

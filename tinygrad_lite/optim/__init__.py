@@ -1,6 +1,6 @@
 """Optimizers, and in `lr_scheduler` the schedules for their learning rates."""
 
-from . import lr_scheduler
+from . import lr_scheduler, swa_utils
 from .lbfgs import LBFGS
 from .optimizer import Optimizer
 from .rules import SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, RAdam, RMSprop
@@ -17,4 +17,5 @@ __all__ = [
     "RAdam",
     "RMSprop",
     "lr_scheduler",
+    "swa_utils",
 ]
