@@ -7,16 +7,14 @@ includes compiling, the pace of the last quarter, and the peak memory. A job yie
 import argparse
 import itertools
 import json
-import os
 import random
-import resource
 import subprocess
 import sys
 import tempfile
 import time
 from functools import partial
 
-from steps import duration, hardware, print_row
+from steps import duration, hardware, peak_megabytes, plain_environment, print_row
 from workloads import layers
 
 CONTENDERS = ("torch", "torch.compile", "tl", "tl.compile")
@@ -200,18 +198,15 @@ def measure(name, contender, scale):
     torch.manual_seed(0)
     run = job(torch, torch.compile if "compile" in contender else lambda function: function)
     ends = [time.perf_counter() for _ in itertools.islice(run, max(round(steps * scale), 8))]
-    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     quarter = len(ends) // 4
-    return {"total": ends[-1] - start, "step": (ends[-1] - ends[-1 - quarter]) / quarter, "memory": megabytes}
+    return {"total": ends[-1] - start, "step": (ends[-1] - ends[-1 - quarter]) / quarter, "memory": peak_megabytes()}
 
 
 def in_own_process(name, contender, scale):
-    # These two pin OpenBLAS to older, slower kernels on some machines.
-    environment = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
     with tempfile.TemporaryDirectory() as cache:
         command = [sys.executable, __file__, name, "--inside", contender, "--scale", str(scale)]
         caches = {"TINYGRAD_LITE_CACHE": cache, "TORCHINDUCTOR_CACHE_DIR": cache}
-        done = subprocess.run(command, env=environment | caches, capture_output=True, text=True)
+        done = subprocess.run(command, env=plain_environment() | caches, capture_output=True, text=True)
     if done.returncode and contender.startswith("tl"):
         sys.exit(done.stderr)
     return None if done.returncode else json.loads(done.stdout.splitlines()[-1])

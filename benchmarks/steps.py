@@ -62,15 +62,20 @@ def measure(name, contender, seconds):
         times, end = [], time.perf_counter() + duration
         while time.perf_counter() < end or len(times) < 10:
             times.append(timed())
-    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return {"step": statistics.median(times), "first": first, "memory": megabytes}
+    return {"step": statistics.median(times), "first": first, "memory": peak_megabytes()}
+
+
+def plain_environment():
+    """Without two variables that pin OpenBLAS to older, slower kernels on some machines."""
+    return {key: value for key, value in os.environ.items() if key not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def in_own_process(name, contender, seconds, cache):
-    # These two pin OpenBLAS to older, slower kernels on some machines.
-    environment = {
-        key: value for key, value in os.environ.items() if key not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
-    }
+    environment = plain_environment()
     command = [sys.executable, __file__, name, "--inside", contender, "--seconds", str(seconds)]
     done = subprocess.run(
         command, env=environment | {"TINYGRAD_LITE_CACHE": f"{cache}/{contender}"}, capture_output=True, text=True

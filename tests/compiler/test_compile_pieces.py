@@ -108,12 +108,13 @@ def test_the_children_of_a_module_that_reads_values_are_compiled():
     assert "too small" in next(line for line in f.report().splitlines() if "ReLU" in line)
 
 
-def test_a_long_loop_with_no_reads_is_not_recorded_to_its_end(monkeypatch):
-    monkeypatch.setattr(inputs, "MOST_OPS", 300)
+@pytest.mark.parametrize("most_ops", [300, inputs.MOST_OPS])
+def test_a_long_loop_with_no_reads_is_not_recorded_to_its_end(monkeypatch, most_ops):
+    monkeypatch.setattr(inputs, "MOST_OPS", most_ops)
 
     def fit(model, x, y):
         opt = optim.SGD(model.parameters(), lr=0.1)
-        for _ in range(30):
+        for _ in range(40):
             opt.zero_grad()
             F.cross_entropy(model(x), y).backward()
             opt.step()

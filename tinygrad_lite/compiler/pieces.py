@@ -22,6 +22,7 @@ from ..engine.state import local
 from ..engine.tensor import Tensor
 from ..optim import Optimizer
 from .backend import Workshop
+from .capture.inputs import Inputs
 from .gradient import Differentiable
 from .record import Cause
 
@@ -159,10 +160,14 @@ def _name(function: Callable[..., Any], owner: object) -> str:
 
 def _hand_over(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     pieces = current.pieces
-    if pieces is None and type(function) is types.FunctionType and args and _followed:
+    if pieces is None and type(function) is not types.FunctionType:  # a module, in eager code
+        return function(*args, **kwargs)
+    if pieces is None and args and _followed:
         pieces = _following(args[0])
-    skipped = current.only_optimizers and not (args and isinstance(args[0], Optimizer))
-    if pieces is None or skipped or local.state.tracer is not None:
+    is_step = args and isinstance(args[0], Optimizer)
+    if is_step and isinstance(local.state.tracer, Inputs):
+        local.state.tracer.count_step()
+    if pieces is None or (current.only_optimizers and not is_step) or local.state.tracer is not None:
         return function(*args, **kwargs)
     return pieces.call(function, args, kwargs)
 

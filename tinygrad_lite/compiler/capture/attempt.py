@@ -19,6 +19,7 @@ SETTLING = 4  # calls in a row that may change Python state: an optimizer sets i
 
 class Attempt:
     def __init__(self, function: Callable[..., Any], history: History, patient: bool) -> None:
+        history.recordings += 1
         history.loosen_what_changed()
         self.function, self.history, self.mode = function, history, thread_mode()
         self.inputs = Inputs(function, history, patient)

@@ -29,6 +29,7 @@ class History:
     numbers: dict[str, Any] = field(default_factory=dict)  # the first number in each argument
     varying: set[str] = field(default_factory=set)  # the arguments that have had another since
 
+    recordings: int = 0
     unsettled: int = 0  # recordings in a row that changed Python state, or ran new code
 
     def loosen_what_changed(self) -> None:

@@ -36,6 +36,7 @@ from .survey import Survey, first_change_in, has_lasting_graph, public_names
 from .watch import Watch, users_line
 
 MOST_OPS = 40_000  # a function that runs more is a whole program, not a step
+MOST_STEPS = 16  # of optimizers, in a function's first call, which may well be its only one
 
 
 @dataclass(eq=False)
@@ -71,6 +72,7 @@ class Inputs(Recorder):
         super().__init__()
         self.history, self.script, self.watch = history, Script(), Watch(self.before_line, self.too_long)
         self.patient, self.given_up = patient, False
+        self.steps = 0
         self.cause: Cause | None = None  # `problem`, with its line
         self.hazard: Cause | None = None  # the first reason why no recording could stand for the function
         self.survey = Survey(function, history.names, history.loose)
@@ -238,6 +240,11 @@ class Inputs(Recorder):
         if not self.patient:
             self.refuse("it is too long to record", for_good=True)
             self.give_up()
+
+    def count_step(self) -> None:
+        self.steps += 1
+        if self.steps > MOST_STEPS and self.history.recordings == 1:
+            self.too_long()
 
     def give_up(self) -> None:
         """Let the rest of the call run as if nothing were being recorded."""
