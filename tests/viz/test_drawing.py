@@ -9,8 +9,8 @@ from viz.reading import box, boxes, leaf, titles
 
 import tinygrad_lite as tl
 import tinygrad_lite.nn.functional as F
-from tinygrad_lite import nn, viz
-from tinygrad_lite.viz import labels
+from tinygrad_lite import nn, optim, viz
+from tinygrad_lite.viz import figures, labels
 
 AWKWARD = ["a->b", "runs\\", "<b>", '"', "</script>", "손실", "\\N", "a&amp;b", "x]]>", "{0}|$x"]
 
@@ -88,8 +88,96 @@ def test_large_tensors_show_statistics_and_say_what_was_released():
 
 
 def test_smaller_gradients_are_paler():
-    blues = [int(labels.heat(10.0**power)[5:], 16) for power in range(-8, 1)]
+    blues = [int(labels.heat(10.0**power)[5:], 16) for power in range(-5, 4)]
     assert blues == sorted(set(blues), reverse=True)
+    assert len({labels.heat(size) for size in (0, 1e-9, 1e-5, 0.8, 1e3, 1e9)}) == 6
+
+
+def test_a_mask_of_minus_infinity_says_so():
+    mask = tl.full((20, 20), -tl.inf).triu(1)
+    assert "53% zero, 48% -inf" in str(viz.draw(mask))
+
+
+def test_statistics_of_many_numbers_far_from_zero_or_from_one():
+    noise = np.random.default_rng(0).standard_normal(200_000)
+    for scale, shift in [(1, 0), (1, 1e4), (1e-30, 0), (1e30, 0)]:
+        array = (noise * scale + shift).astype(np.float32)
+        found, exact = figures.measured(array), array.astype(float)
+        assert (found.spread, found.rms) == pytest.approx((exact.std(), np.sqrt(np.mean(exact**2))), rel=1e-4, abs=0)
+
+
+def test_a_loss_that_reaches_behind_its_argument_is_drawn_as_it_was_written():
+    z, t = leaf([1, -1]), tl.tensor([1.0, 0.0])
+    shown = titles(viz.draw(lambda: F.binary_cross_entropy(z.sigmoid(), t)))
+    assert {"t₁ = sigmoid(z)", "loss = binary_cross_entropy(t₁, t)"} < set(shown)
+
+
+def test_results_and_arguments_keep_their_places():
+    gru, x, b = nn.GRU(2, 3), tl.randn(4, 1, 2), tl.randn(4, 1, 3)
+
+    def loss():
+        out, h = gru(x)
+        r = out * h
+        result = F.mse_loss(r, b)
+        r += 1
+        return result
+
+    assert {"out, h = GRU(x)", "result = mse_loss(r, b)"} < set(titles(viz.draw(loss, depth=0)))
+
+
+def test_an_index_shows():
+    x, rows = leaf([[1, 2], [3, 4]]), tl.tensor([1, 0, 1])
+    assert {"t₁ = x[rows, 1:]", "out = t₁[::2]"} < set(titles(viz.draw(lambda: x[rows, 1:][::2])))
+
+
+@pytest.mark.parametrize("as_function", [True, False])
+def test_several_results(as_function):
+    w = leaf([1, 2])
+    results = {"total": w.sum(), "more": [w * 2, None]}
+    subject = (lambda: {"total": w.sum(), "more": [w * 2, None]}) if as_function else results
+    assert sorted(titles(viz.draw(subject))) == ["out = w * 2", "total = sum(w)", "w"]
+
+
+def test_a_step_with_two_losses_shows_each_backward_and_update():
+    G, D = nn.Linear(1, 1, bias=False), nn.Linear(1, 1, bias=False)
+    nn.init.constant_(G.weight, 3), nn.init.constant_(D.weight, 2)
+    opt, z = optim.SGD(D.parameters(), lr=0.5), tl.ones(1, 1)
+
+    def step():
+        fake = G(z)
+        d_loss = D(fake.detach()).sum()
+        d_loss.backward()
+        opt.step()
+        g_loss = D(fake).sum()
+        g_loss.backward()
+
+    picture = viz.draw(step)
+    assert {"d_loss.backward()", "opt.step()", "g_loss.backward()"} < set(titles(picture))
+    weights = {texts[0]: texts[2:] for texts in boxes(picture) if texts[0].startswith(("D.", "G."))}
+    assert weights == {
+        "G.weight": ["value", "3", "grad", "0.5"],
+        "D.weight₁": ["value", "2", "grad", "3"],
+        "D.weight₂": ["value", "0.5", "grad", "3"],
+    }
+
+
+def test_a_recording_shows_code_whose_effects_stay():
+    w = leaf(2)
+    with viz.Recording() as recording:
+        loss = w * w
+        loss.backward()
+    assert w.grad == 4
+    for _ in range(2):
+        assert box(viz.draw(recording), "w") == ["value", "2", "grad", "4"]
+    assert viz.steps(recording, depth=1)[-1].total == 4 == w.grad
+    with pytest.raises(RuntimeError, match="nothing to show"):
+        viz.draw(viz.Recording())
+
+
+def test_direction():
+    assert "rankdir=TB" in viz.draw(leaf(1) * 2, direction="TB").source
+    with pytest.raises(ValueError, match="left to right"):
+        viz.draw(leaf(1), direction="sideways")
 
 
 def test_red_marks_only_the_origin_of_a_fault():
@@ -200,3 +288,25 @@ def test_a_compiled_step_shows_its_kernels():
     picture = viz.draw(step)
     assert picture.source.count("subgraph cluster") == len(step.kernels) > 0
     assert any("tanh(" in title for title in titles(picture))
+
+
+def test_a_compiled_training_step_has_three_phases():
+    from tinygrad_lite.compiler import Compiled
+
+    model = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 4))
+    opt = optim.Adam(model.parameters())
+
+    def train(batch):
+        opt.zero_grad()
+        loss = model(batch).square().sum()
+        loss.backward()
+        opt.step()
+        return loss
+
+    step = Compiled(train, fullgraph=True, native=False)
+    for _ in range(4):
+        step(tl.ones(8, 8))
+    picture = viz.draw(step)
+    text = str(picture)
+    assert text.index("forward:") < text.index("backward:") < text.index("0.weight.grad") < text.index("update:")
+    assert "batch" in text and "argument" not in text and "kernel" in picture.explorer().html()

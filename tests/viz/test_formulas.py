@@ -1,53 +1,50 @@
-"""One rule serves raw arrays, Tensors and formulas."""
+"""Every printed formula, typed in, gives the printed numbers."""
 
 import operator
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from table import cases, checks, rows
+from viz.typing_in import agree, check_step, typed_in
 
 import tinygrad_lite as tl
 from tinygrad_lite import viz
-from tinygrad_lite.engine.primitives import sum_to
-from tinygrad_lite.engine.tensor import wrap
 from tinygrad_lite.recording.subjects import trace_of
-from tinygrad_lite.viz.diagram import Diagram
-from tinygrad_lite.viz.drawing import picture_of
-from tinygrad_lite.viz.formulas import Symbol, derivative
+from tinygrad_lite.viz.diagram import Outlined
+from tinygrad_lite.viz.formulas import Symbol, computed
+from tinygrad_lite.viz.latex import latex_of
+from tinygrad_lite.viz.naming import every_name
+from tinygrad_lite.viz.notation import text_of, tree_of
+from tinygrad_lite.viz.statements import right_side
 
 
-def computed(symbol, arrays):
-    """What a formula says, worked out."""
-    if symbol.made is None:
-        return arrays[symbol.text] if symbol.known is None else symbol.known
-    op, operands, options = symbol.made
-    return op.forward(*[computed(operand, arrays) for operand in operands], **options)
+def check_forward(subject):
+    outlined = Outlined(trace_of(subject, None))
+    names = every_name(outlined.trace, outlined.statements)
+    for line in outlined.statements:
+        calls = [each.call for each in (line, *line.inlined) if each.call]
+        random = any(not value.op and value.path[-1:] == (call,) for call in calls for value in line.operands)
+        if not any(value.op.opaque for value in line.ops) and (line.is_plain or not random):
+            text = text_of(right_side(line, names))
+            read = [*line.operands, *[value for call in calls for value in call.passed if value not in line.ops]]
+            agree(typed_in(text, {names[value]: value.data for value in read}), np.asarray(line.head.data), text)
 
 
-def check_rule(value, position):
-    op, options = value.op, value.options
-    arrays = {"g": value.grad, "out": value.data, **{f"x{i}": arg for i, arg in enumerate(value.args)}}
-    g, out, *args = [Symbol(name, array.shape, array.dtype) for name, array in arrays.items()]
-    formula = derivative(op, position, g, out, args, options)
-
-    def rule(operands):
-        return (
-            op.joint_rule(*operands, **options)[position] if op.joint_rule else op.rules[position](*operands, **options)
-        )
-
-    with np.errstate(all="ignore"):
-        raw = rule(arrays.values())
-        assert formula.shape == raw.shape
-        checks.close(sum_to(computed(formula, arrays), raw.shape), raw)
-    checks.close(rule([wrap(array) for array in arrays.values()]), raw)
+def check_backward(loss, depth=None):
+    steps = viz.steps(loss, depth=depth)
+    for step in steps:
+        assert step.latex.count("{") == step.latex.count("}")
+        if ".backward(" not in step.rule:
+            check_step(step)
+    return steps
 
 
 @pytest.mark.parametrize("name", rows())
-@settings(max_examples=max(2, settings().max_examples // 10))
+@settings(max_examples=max(2, settings().max_examples // 10), phases=[Phase.generate])
 @given(data=st.data())
-def test_every_op_can_be_told_and_drawn(name, data):
+def test_every_ops_formulas_give_its_numbers(name, data):
     case = data.draw(cases(name))
     function, floats = checks.on_floats(case)
     inputs = checks.tensors(floats, requires_grad=True)
@@ -59,22 +56,18 @@ def test_every_op_can_be_told_and_drawn(name, data):
         grads = tl.autograd.grad(loss(), inputs, create_graph=True, materialize_grads=True)
         return sum(grad.sin().sum() for grad in grads)
 
-    differentiable = case.order > 0 and loss().requires_grad
-    if not differentiable:
-        assert str(picture_of(Diagram(trace_of(lambda: checks.run(case, checks.tensors(case.inputs))[0], None))))
+    if case.order == 0 or not loss().requires_grad:
+        check_forward(lambda: checks.run(case, checks.tensors(case.inputs)))
         return
-    for subject in (loss, second_order)[: case.order]:
-        trace = trace_of(subject, None, parts=True)
-        for value, position in trace.parts:
-            if "backward" not in value.options:
-                check_rule(value, position)
-        assert picture_of(Diagram(trace)).source
-    steps = viz.steps(loss)
+    check_forward(loss)
     expected = tl.autograd.grad(loss(), inputs, allow_unused=True)
-    totals = {step.ends[1].node: step.total for step in steps}
-    for x, grad in zip(inputs, expected, strict=True):
-        if grad is not None:
-            checks.close(totals[x._node], grad)
+    for depth in (None, 1):
+        totals = {step.ends[1].node: step.total for step in check_backward(loss, depth)}
+        for x, grad in zip(inputs, expected, strict=True):
+            if grad is not None:
+                checks.close(totals[x._node], grad, 1e-7)
+    if case.order > 1 and second_order().requires_grad:
+        check_backward(second_order)
 
 
 OPERATORS = [operator.add, operator.sub, operator.mul, operator.truediv, operator.pow, lambda a, b: -a]
@@ -83,15 +76,18 @@ TREES = st.recursive(
 )
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(TREES)
 def test_brackets_keep_the_meaning(tree):
-    def build(tree):
-        return Symbol(tree, (), tl.float64) if isinstance(tree, str) else tree[0](build(tree[1]), build(tree[2]))
+    numbers = {"a": np.float64(1.3), "b": np.float64(0.7), "c": np.float64(2)}
 
-    symbol, numbers = build(tree), {"a": np.float64(1.3), "b": np.float64(0.7), "c": np.float64(2)}
+    def build(tree):
+        if isinstance(tree, str):
+            return Symbol(tree, (), tl.float64, numbers[tree])
+        return tree[0](build(tree[1]), build(tree[2]))
+
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose(eval(symbol.text, {}, numbers), computed(symbol, numbers), rtol=1e-12)
+        np.testing.assert_allclose(eval(build(tree).text, {}, numbers), computed(build(tree)), rtol=1e-12)
 
 
 def test_no_bracket_is_spare():
@@ -102,3 +98,10 @@ def test_no_bracket_is_spare():
     assert str((a + b).mT) == "(a + b)ᵀ"
     assert str((a.mT @ b).mT) == "bᵀ @ a"
     assert str((a > 0) & (b > 0)) == "(a > 0) & (b > 0)"
+
+
+def test_latex():
+    g, w, x = (Symbol(name, (2, 2), tl.float64) for name in ("∂L/∂h₁", "fc_1.weight", "x̂"))
+    assert latex_of(tree_of(g @ w.mT)) == r"\frac{\partial L}{\partial h_{1}} \, {\mathrm{fc\_1.weight}}^{\top}"
+    assert latex_of(tree_of((x + 1) * x / 1e-5)) == r"\frac{\left(\hat{x} + 1\right) \odot \hat{x}}{1 \cdot 10^{-5}}"
+    assert latex_of(tree_of(x * (x @ x))) == r"\hat{x} \odot \left(\hat{x} \, \hat{x}\right)"

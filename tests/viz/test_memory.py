@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tinygrad_lite as tl
-from tinygrad_lite import debug, nn
+from tinygrad_lite import debug, nn, viz
 from tinygrad_lite.recording.subjects import trace_of
 
 
@@ -41,7 +41,7 @@ def peak(look, loss):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("look", [debug.explain_nan])
+@pytest.mark.parametrize("look", [viz.steps, debug.explain_nan])
 @pytest.mark.parametrize("make", [filled_buffer, read_by_rows, lstm])
 def test_four_times_the_length_takes_four_times_the_memory(make, look):
     look(make(2))

@@ -1,15 +1,18 @@
 """The backward pass as steps, in Python and from the command line."""
 
+import io
+import json
 import shutil
 import sys
 
 import numpy as np
 import pytest
 from viz.reading import leaf
+from viz.typing_in import check_step
 
 import tinygrad_lite as tl
 import tinygrad_lite.nn.functional as F
-from tinygrad_lite import viz
+from tinygrad_lite import nn, viz
 from tinygrad_lite.cli import main
 
 
@@ -82,12 +85,80 @@ def test_after_backward_the_formulas_stay(size):
     assert steps[1].formula == "∂L/∂w = ∂L/∂t₁ * t₁"
     np.testing.assert_array_equal(steps[1].total, w.grad)
     assert ("released" in str(steps)) == (steps[1].incoming is None) == (size == 300)
-    assert "<svg" in steps.html()
+    assert (
+        "∂L/∂w" in json.loads(steps.html().split('application/json">')[1].split("</script>")[0])["frames"][-1]["title"]
+    )
 
 
 def test_a_loss_without_a_graph_is_refused():
     with pytest.raises(RuntimeError, match="explain_grad"):
         viz.steps(tl.ones(2).sum())
+
+
+def test_the_gradient_of_a_matrix_is_an_outer_product():
+    W, x = leaf([[1, 2], [3, 4]]), leaf([1, 1])
+    assert [step.formula for step in viz.steps(W @ x)] == ["∂L/∂W = outer(∂L/∂out, x)", "∂L/∂x = Wᵀ @ ∂L/∂out"]
+
+
+def test_a_formula_says_where_an_element_was_left_out():
+    x = leaf([0, 1])
+    step = viz.steps(tl.where(x > 0, x.log(), 0).sum())[-1]
+    assert step.rule == "where(∂L/∂t₁ != 0, ∂L/∂t₁ / x, 0)"
+    check_step(step)
+
+
+def cnn():
+    layers = [nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Dropout(0.25)]
+    model, x, y = nn.Sequential(*layers, nn.Linear(18, 3)), tl.randn(2, 1, 8, 8), tl.tensor([2, 0])
+    return lambda: F.cross_entropy(model(x), y)
+
+
+def test_a_layer_takes_one_step_for_each_input_and_depth_goes_further_in():
+    loss = cnn()
+    steps, deeper = viz.steps(loss), viz.steps(loss, depth=1)
+    assert len(steps) == 13 < len(deeper) <= len(viz.steps(loss, depth=2))
+    assert [step.target for step in steps if "conv" in step.forward] == ["∂L/∂model.0.weight", "∂L/∂model.0.bias"]
+    assert {"mean", "variance"} <= {name for step in steps for name in step.intermediates}
+    for step in (*steps, *deeper):
+        check_step(step)
+    totals = {step.target: step.total for step in deeper}
+    for step in steps:
+        if "model" in step.target:
+            np.testing.assert_allclose(totals[step.target], step.total, atol=1e-5)
+
+
+def test_the_dropout_step_says_what_it_is():
+    (step,) = [step for step in viz.steps(cnn()) if step.note]
+    assert step.rule.endswith(" * mask")
+    assert "dropout with p = 0.25" in step.note and "1/(1−p) = 1.33" in step.note and step.note in str(step)
+
+
+def test_formulas_as_latex(tmp_path):
+    x = leaf(1)
+    steps = viz.steps(x.sin())
+    rule = r"\frac{\partial L}{\partial x} &= \frac{\partial L}{\partial L} \odot \mathrm{cos}\left(x\right)"
+    assert steps[0]._repr_latex_() == r"$$\begin{aligned}" + rule + r"\end{aligned}$$"
+    assert rule in steps.latex and rule in steps.save(tmp_path / "a.tex").read_text()
+
+
+def test_two_losses_are_followed_together():
+    x = leaf(3)
+    steps = viz.steps(lambda: {"a": x * 2, "b": x * x, "accuracy": tl.tensor(0.5)})
+    assert "L is a plus b" in str(steps) and steps[-1].total == 8
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "ascii", "cp932"])
+def test_everything_prints_on_a_narrow_console(monkeypatch, encoding):
+    console, loss = io.TextIOWrapper(io.BytesIO(), encoding), cnn()
+    monkeypatch.setattr(sys, "stdout", console)
+    steps, mlp = viz.steps(loss), nn.Sequential(nn.Dropout(), nn.Linear(2, 2))
+    print(steps, viz.draw(loss), viz.summary(mlp, tl.ones(2)), viz.draw_network(mlp, tl.ones(2)))
+    for step in steps:
+        print(step, step.formula, step.forward, step.note, *step.definitions, f"{step.target:20} {step.rule}")
+    assert main(["explain", "손실 * x", "손실=1", "x=2"]) == 0
+    console.seek(0)
+    assert ("∂L/∂t1" if encoding == "cp932" else "dL/dt1") in console.read()
+    assert steps[0].formula.startswith("∂L/∂t₇")
 
 
 def explain(capsys, *arguments):
@@ -109,6 +180,10 @@ def test_explain_prints_the_steps(capsys):
         (["sum(relu(W @ x))", "W=[[1,2],[-3,-4]]", "x=[1,1]"], "[1, 2]"),
         (["e**x * pi / max(1, 2)", "x=0"], "1.57"),
         (["손실 * 3", "손실=1"], "3"),
+        (["x² − 2x", "x=−3"], "-8"),
+        (["3x⁻¹ × 2(x + 1)(2)", "x=2"], "-3"),
+        (["2e-1x₁ + 1.5 √x₁", "x₁=9"], "0.45"),
+        (["2πx ÷ log2(4)", "x=1"], "3.14"),
     ],
 )
 def test_explain_reads_ordinary_maths(capsys, arguments, last):
@@ -119,7 +194,11 @@ def test_explain_reads_ordinary_maths(capsys, arguments, last):
     ("arguments", "message"),
     [
         (["w*x", "w=2"], "x has no value"),
-        (["2x", "x=1"], "cannot read"),
+        (["x y", "x=1", "y=1"], "cannot read"),
+        (["1/2x", "x=1"], "two ways"),
+        (["x(x+1)", "x=1"], "write x*(x + 1)"),
+        (["x", "x=1,5"], "with a point"),
+        (["x", "x=2²"], "write x=2"),
         (["open(x)", "x=1"], "unknown function open"),
         (["x.shape", "x=1"], "cannot use x.shape"),
         (["tanh(x, x)", "x=1"], "takes 1 argument"),

@@ -16,13 +16,13 @@ from ..engine.state import local
 from ..engine.tensor import Tensor
 from ..nn import Module
 from ..optim import Optimizer
-from .names import IN_THE_LIBRARY, LIBRARY, is_users, name_variables
+from .names import IN_THE_LIBRARY, LIBRARY, is_users, name_attributes, name_variables
+from .public import public_function
 from .trace import Entry, Group, Line, entries_in
 
 if TYPE_CHECKING:
     from .recorder import Recorder
 
-COMPOSITIONS = (LIBRARY + "nn", LIBRARY + "ops", LIBRARY + "linalg")
 LONGEST_LIST = 1000  # of tensors among a call's arguments; a longer list is a data set
 UNTELLING = frozenset({"input", "out", "output", "result", "x"})  # what the library calls any tensor
 
@@ -44,6 +44,7 @@ class CallStack:
         self.recorder, self.trace = recorder, recorder.trace
         self.levels = [Level(None)]
         self.busy = False  # while an op runs
+        self.modules: list[tuple[Group, int]] = []  # each call of a module so far, and how many it was inside
         self.position: tuple[FrameType, int] | None = None
         self.profiler: Any = None
 
@@ -110,14 +111,16 @@ class CallStack:
             return self._call(frame, user, Group(_title_of(frame)))
         if code is Walk.run.__code__:
             return self._walk(frame, outer)
-        if not outer.in_library and self.is_plain() and (name := _public_name(frame)):
-            return self._call(frame, user, Group(name, library=True, function=frame.f_globals.get(name)))
+        if not outer.in_library and self.is_plain() and (public := public_function(frame)):
+            return self._call(frame, user, Group(public[1], library=True, function=public[0]))
         # An event lasts until the library returns to the user's code.
         return Level(frame, path, user, outer.in_library, outer.event) if outer.frame is outer.user else None
 
     def _call(self, frame: FrameType, user: FrameType | None, group: Group) -> Level:
         outer = self.levels[-1]
         group.line = self.locate()[1]
+        if group.module is not None:
+            self.modules.append((group, sum(call.module is not None for call in outer.path)))
         if self.is_plain() and outer.event is None:
             variables, names = frame.f_locals, _parameter_names(frame.f_code)
             group.arguments = {name: self._described(variables.get(name.lstrip("*"))) for name in names}
@@ -152,16 +155,21 @@ class CallStack:
         level = self.levels[-1]
         if level.group is not None and self.is_plain() and level.event is None:
             level.group.results = tuple(entries_in(self._described(result)))
+            level.group.returns_several = isinstance(result, tuple | list)
         if level.user is frame:
             self._read_names(frame)
+            if level.group is not None and not isinstance(owner := level.group.arguments.get("self"), Module):
+                name_attributes(self.trace, owner)
         elif level.path and (level.path[-1].library or level.path[-1].is_our_layer):
             self._read_library_names(frame, level.path[-1], result)
         self.levels.pop()
 
     def _read_library_names(self, frame: FrameType, group: Group, result: Any) -> None:
         """Our own names for what a layer works out on the way, such as attention's `weights`."""
-        for name, thing in frame.f_locals.items():
-            if isinstance(thing, Tensor) and thing is not result and name not in UNTELLING and name[0] != "_":
+        code = frame.f_code
+        untelling = UNTELLING.union(code.co_varnames[: code.co_argcount])
+        for name, thing in frame.f_locals.items() if code.co_filename.startswith(LIBRARY + "nn") else ():
+            if isinstance(thing, Tensor) and thing is not result and name not in untelling and name[0] != "_":
                 value = self.trace.find(thing)
                 if value is not None and value.op is not None and group in value.path:
                     value.call(name, IN_THE_LIBRARY)
@@ -189,15 +197,3 @@ def _title_of(frame: FrameType) -> str:
     if name not in ("__call__", "forward") or (owner := _first_argument(frame)) is None:
         return name
     return type(owner).__name__ if "." in frame.f_code.co_qualname.rpartition("<locals>.")[2] else name
-
-
-def _public_name(frame: FrameType) -> str | None:
-    """The name of the library function that runs in this frame, if it is one that users call."""
-    code = frame.f_code
-    if not code.co_filename.startswith(COMPOSITIONS) or code.co_name[0] in "_<":
-        return None
-    if code.co_qualname.isidentifier():
-        return code.co_name
-    # One factory makes max_pool1d, max_pool2d and max_pool3d, and each remembers which it is.
-    made = code.co_filename.startswith(LIBRARY + "nn") and "name" in code.co_freevars
-    return frame.f_locals["name"] if made else None

@@ -2,28 +2,38 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import sys
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from types import FrameType
 from typing import Any
 
 from ..engine.tensor import Tensor
 from ..nn import Module
-from .trace import UPDATE, Entry, EntryRole, Trace, held
+from .trace import UPDATE, Entry, EntryRole, Trace
 
 LIBRARY = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # The library's own experiments are programs like any user's.
 PROGRAMS = (LIBRARY + "experiments", LIBRARY + "cli")
-SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
-OF_A_MODEL, IN_THE_LIBRARY, IN_A_CONTAINER = -1, 500, 1000  # ranks: see Entry.call
+PYTHONS_OWN = (os.path.dirname(functools.__file__), "<frozen")
+OF_A_MODEL, OF_AN_OBJECT, IN_THE_LIBRARY, IN_A_CONTAINER = -1, 0.9, 500, 1000  # ranks: see Entry.call
 
 
 def is_users(frame: FrameType) -> bool:
-    filename = frame.f_code.co_filename
-    return not filename.startswith(LIBRARY) or filename.startswith(PROGRAMS)
+    return _is_users(frame.f_code.co_filename, str(frame.f_globals.get("__name__")))
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_users(filename: str, module: str) -> bool:
+    """Not ours, NumPy's or Python's own, such as a decorator's wrapper or what a dataclass generates."""
+    if filename.startswith(LIBRARY):
+        return filename.startswith(PROGRAMS)
+    package = module.partition(".")[0]
+    if filename == "<string>":
+        return package != __name__.partition(".")[0] and not package.startswith("namedtuple_")
+    return package != "numpy" and not (package in sys.stdlib_module_names and filename.startswith(PYTHONS_OWN))
 
 
 def callers() -> list[Mapping[str, Any]]:
@@ -41,6 +51,14 @@ def name_variables(trace: Trace, variables: Mapping[str, Any], rank: float) -> N
     for name, thing in list(variables.items()):
         if isinstance(thing, Tensor) and name[0] not in "_@." and (value := trace.find(thing)):
             value.call(name, rank)
+
+
+def name_attributes(trace: Trace, owner: object) -> None:
+    """An object that is no Module may hold weights too, as micrograd's Neuron does."""
+    for name, thing in list(getattr(owner, "__dict__", {}).items()):
+        for label, item in itertools.chain([(name, thing)], itertools.islice(_contents(name, thing), 1000)):
+            if isinstance(item, Tensor) and (value := trace.find(item)) and value.role is EntryRole.PARAMETER:
+                value.call(label, OF_AN_OBJECT)
 
 
 def _contents(name: str, thing: object) -> Iterator[tuple[str, object]]:
@@ -65,8 +83,8 @@ def name_everything(trace: Trace, namespaces: list[Mapping[str, Any]], model: Mo
             for label, item in itertools.chain([(name, thing)], itertools.islice(_contents(name, thing), 1000)):
                 if isinstance(item, Module):
                     models.setdefault(id(item), (label, item))
-                elif isinstance(item, Tensor) and (value := trace.find(item)) and value.op is None:
-                    value.call(label, IN_A_CONTAINER)
+                elif isinstance(item, Tensor) and (source := trace.find(item)) and source.op is None:
+                    source.call(label, IN_A_CONTAINER)
                 for update in updates.get(id(item), ()):
                     update.call(label, rank)
     groups = dict.fromkeys(group for path in {value.path: 0 for value in trace.everything} for group in path)
@@ -102,45 +120,3 @@ def _name_models(trace: Trace, models: list[tuple[str, Module]], ran: set[int], 
                 value.call(name, OF_A_MODEL)
                 value.role = EntryRole.PARAMETER
     return places
-
-
-class Names(dict[Entry, str]):
-    """A different name for each of the values that one picture shows: h₁ and h₂ if both were called h."""
-
-    def __init__(self, shown: list[Entry], root: Entry) -> None:
-        self.root = root
-        self.uses = Counter(map(self._stem, shown))
-        self.taken = set(self.uses)
-        self.counts: Counter[str] = Counter()
-        for value in shown:
-            self[value]
-
-    def _stem(self, value: Entry) -> str:
-        if value.name:
-            return value.name
-        if value is self.root:
-            return "out" if value.shape else "loss"
-        if value.role is EntryRole.INPUT and held(value.data) and value.data.dtype.kind == "f" and not value.data.any():
-            return "zeros"
-        if value.role is EntryRole.INPUT and value.data.dtype.kind in "iu":
-            return "index"
-        return (
-            "t"
-            if value.role is EntryRole.RESULT
-            else "param"
-            if value.role is EntryRole.PARAMETER
-            else value.role.value
-        )
-
-    def __missing__(self, value: Entry) -> str:
-        name = stem = self._stem(value)
-        alone = self.uses[stem] == 1 or (value.name and stem not in self.taken)
-        if alone and not self.counts[stem] and (value.name or stem != "t"):
-            self.counts[stem] = 1
-        else:
-            while name == stem or name in self.taken:
-                self.counts[stem] += 1
-                name = stem + str(self.counts[stem]).translate(SUBSCRIPTS)
-        self.taken.add(name)
-        self[value] = name
-        return name

@@ -135,6 +135,7 @@ class Recorder(Tracer):
             )
         if self.with_events:
             _keep_bypassed_arguments(self.trace)
+            self.trace.whole_calls = True
         self.trace.end_at(*tensors, losses=self.losses if self.with_events else ())
         name_results(self.trace, result)
         name_everything(self.trace, variables, model)

@@ -68,6 +68,7 @@ class Group:
     line: Line | None = None  # where it was called
     arguments: dict[str, Any] = field(default_factory=dict)  # as they were at the call, with entries for tensors
     results: tuple[Entry, ...] = ()  # the tensors that it returned, in order
+    returns_several: bool = False  # in a tuple or a list, even if that holds only one
 
     @property
     def caption(self) -> str:
@@ -183,6 +184,8 @@ class Trace:
         self.parts: dict[tuple[Entry, int], Part] = {}
         self.notes: list[str] = []
         self.has_numbers = True  # a compiled program has only shapes
+        # Whether `values` has all that a layer returned. The last turn of a loop then looks like the others.
+        self.whole_calls = False
         self.by_node: dict[Node, Entry] = {}
         self.by_array: dict[int, Entry] = {}  # a value keeps its array alive, so the id stays its own
         self.by_revised_array: ArrayMap[Entry] = ArrayMap()  # but a Revision does not
@@ -212,6 +215,7 @@ class Trace:
             group.results = copied(group.results)
             group.arguments = {name: copied(argument) for name, argument in group.arguments.items()}
         twin.results, twin.losses, twin.copied = copied((self.results, self.losses, self.copied))
+        twin.whole_calls = self.whole_calls
         twin.prune()
         return twin
 
@@ -297,9 +301,13 @@ class Trace:
     def prune(self) -> None:
         """Find the values that the results and the events depend on."""
         wanted = {*self.results, *[value for value in self.everything if value.role is EntryRole.EVENT]}
-        for value in reversed(self.everything):
-            if value in wanted:
-                wanted.update(value.inputs, value.after)
+        for turn in range(1 + self.whole_calls):
+            if turn:
+                calls = {group for path in {value.path for value in wanted} for group in path}
+                wanted.update(*[group.results for group in calls if group.library or group.is_our_layer])
+            for value in reversed(self.everything):
+                if value in wanted:
+                    wanted.update(value.inputs, value.after)
         self.values = [value for value in self.everything if value in wanted]
         self.by_node.update({value.node: value for value in reversed(self.values) if value.node is not None})
 

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import argparse
 import ast
-import io
 import math
 import operator
+import re
 import sys
 import unicodedata
 from collections.abc import Callable
@@ -21,6 +21,7 @@ from ..engine.tensor import Tensor
 from ..ops import create, elementwise, functions, reduce
 from ..recording.names import name_everything
 from ..recording.trace import read_graph
+from .console import printable
 from .picture import RendererMissing
 from .stepping import Steps
 
@@ -48,15 +49,30 @@ FUNCTIONS: dict[str, tuple[Callable[..., Tensor], int]] = {  # each with its num
 }
 CONSTANTS = {"pi": math.pi, "e": math.e}
 LONGEST = 2000
+SIGNS = str.maketrans(
+    {"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "∗": "*", "÷": "/", "⁄": "/", "^": "**", "π": "(pi)"}
+)
+NUMBER = r"(?<![\w.])(?>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)"
+FACTOR = r"\s*(?=[^\W\d_]|\()"  # a name or a bracket comes next
+
+
+def _as_python(text: str) -> str:
+    """Maths as people write it or paste it: x², −, ×, √x and 2x."""
+    text = re.sub("[⁰¹²³⁴-⁹⁺⁻]+", lambda power: f"**({power[0]})", text)
+    text = unicodedata.normalize("NFKC", text).translate(SIGNS).strip()
+    text = re.sub(r"√\s*([\w.]*)", lambda root: f" sqrt({root[1]})" if root[1] else " sqrt", text).strip()
+    if re.search(rf"(/|\*\*)\s*-?{NUMBER}{FACTOR}", text):
+        raise ValueError(f"{text!r} can be read in two ways; write 1/(2x) or (1/2)x, and e^(2x) or (e^2)x")
+    return re.sub(rf"({NUMBER}|\)){FACTOR}", r"\1*", text)
 
 
 def _parse(text: str) -> ast.expr:
     if len(text) > LONGEST:
         raise ValueError(f"the expression has {len(text):,} characters, and the limit is {LONGEST:,}")
     try:
-        return ast.parse(text.strip().replace("^", "**"), mode="eval").body
+        return ast.parse(_as_python(text), mode="eval").body
     except (SyntaxError, MemoryError) as error:
-        raise ValueError(f"cannot read {text!r}: {getattr(error, 'msg', 'too deep')}. Write products as 2*x") from None
+        raise ValueError(f"cannot read {text!r}: {getattr(error, 'msg', 'too deep')}. Write products as x*y") from None
 
 
 def _tensor(numbers: Any) -> Tensor:
@@ -78,6 +94,10 @@ def _evaluate(node: ast.expr, variables: dict[str, Tensor]) -> Any:
             return OPERATORS[type(op)](a if isinstance(b, Tensor) else _tensor(a), b)
         case ast.Attribute(value=matrix, attr="T"):
             return _tensor(_evaluate(matrix, variables)).T
+        case ast.Call(func=ast.Name(id=name), args=[factor], keywords=[]) if (
+            name in variables and name not in FUNCTIONS
+        ):
+            raise ValueError(f"{name} is no function; write {name}*({ast.unparse(factor)})")
         case ast.Call(func=ast.Name(id=name), args=args, keywords=[]):
             if name not in FUNCTIONS:
                 raise ValueError(f"unknown function {name}; there are {', '.join(sorted(FUNCTIONS))}")
@@ -95,8 +115,13 @@ def _variables(assignments: list[str]) -> dict[str, Tensor]:
         name = unicodedata.normalize("NFKC", name.strip())  # as the parser does
         if name in variables:
             raise ValueError(f"{name} is given twice")
+        text = unicodedata.normalize("NFKC", text.translate(SIGNS)).strip() if not re.search("[⁰¹²³⁴-⁹]", text) else ""
+        if "," in text and not text.startswith(("[", "(")):
+            raise ValueError(
+                f"cannot read {assignment!r}; write a number with a point, as in 1.5, and a vector as [1,5]"
+            )
         try:
-            variables[name] = _tensor(ast.literal_eval(text.strip())).requires_grad_()
+            variables[name] = _tensor(ast.literal_eval(text)).requires_grad_()
         except (ValueError, SyntaxError, TypeError, OverflowError):
             name = ""
         if not name.isidentifier():
@@ -112,8 +137,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Print the steps, and save them if asked. Returns the exit status."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # on Windows a pipe's encoding has no ∂
     try:
         variables = _variables(args.values)
         result = _evaluate(_parse(args.expression), variables)
@@ -126,7 +149,7 @@ def run(args: argparse.Namespace) -> int:
         print(steps)
         if args.out is not None:
             try:
-                print(f"\nSaved {steps.save(args.out)}")
+                print(printable(f"\nSaved {steps.save(args.out)}"))
             except RendererMissing as error:
                 print(f"\nSaved {steps.save(args.out.with_suffix('.dot'))} instead, because {error}")
     except (ValueError, RuntimeError, OverflowError, OSError) as error:

@@ -1,20 +1,95 @@
-"""Folded boxes with their titles and arrows. `dot.py` and `text.py` write them out."""
+"""A folded outline as boxes and arrows, with their words. `dot.py`, `text.py` and the page write them out.
+
+Every op lands in exactly one box, and an arrow joins two boxes exactly if an op of one reads a value of the other.
+"""
 
 from __future__ import annotations
 
+import ast
+import dataclasses
+import functools
+import itertools
 import math
-from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..engine.graph import SMALL
-from ..recording.names import Names
-from ..recording.trace import Entry, Group, Role, Trace, held
-from .faults import find_fault
-from .figures import few, in_a_line, rms
-from .fold import Box, Folder, Loop
-from .statements import Statements
+from ..recording.names import IN_A_CONTAINER, OF_A_MODEL, OF_AN_OBJECT
+from ..recording.trace import BACKWARD, Entry, EntryRole, Group, Trace
+from .figures import counted, few
+from .fold import Folding, is_always_open, is_small
+from .naming import Namer, in_turn, name_range
+from .notation import text_of
+from .outline import Block, outline_of
+from .statements import Statement, call_tree, line_of, right_side, statements_of
+from .wording import short_settings
 
 MOST_NAMES = 4
+MOST_SOURCES = 10  # in a picture with more, parameters are named in the lines that read them, and get no boxes
+
+
+class Outlined:
+    """A trace with its lines and its outline: all that the pictures of it share."""
+
+    def __init__(self, trace: Trace, open_library: bool = False) -> None:
+        self.trace, self.statements = trace, statements_of(trace, open_library)
+        self.open_library, self.root = open_library, outline_of(self.statements)
+        self.small = is_small(self.root)
+        self.statement_of = {value: statement for statement in self.statements for value in statement.ops}
+        self.readers: dict[Entry, list[Statement | None]] = {value: [None] for value in trace.results}
+        for statement in self.statements:
+            for operand in statement.operands:
+                self.readers.setdefault(operand, []).append(statement)
+
+    def exports(self, block: Block) -> list[int]:
+        """The numbers of a block's lines whose results are used outside it."""
+        inside = set(block.statements)
+        heads = [statement.head for statement in block.statements]
+        return [number for number, head in enumerate(heads) if not inside.issuperset(self.readers.get(head, ()))]
+
+
+@dataclass(eq=False, slots=True)
+class Frame:
+    """An open call or loop."""
+
+    blocks: list[Block]  # one for each repetition of the loops around it
+
+    @property
+    def group(self) -> Group | None:
+        return self.blocks[0].group
+
+    @property
+    def times(self) -> int:
+        """How often it repeats, or 0 if it is no loop."""
+        return len(self.blocks[0].children) if self.blocks[0].is_loop else 0
+
+
+@dataclass(eq=False, slots=True)
+class Box:
+    """A line, a closed call or a source. In a loop it stands for one of those from each repetition."""
+
+    frames: tuple[Frame, ...]
+    blocks: list[Block] = field(default_factory=list)
+    results: list[list[Entry]] = field(default_factory=list)  # for each repetition
+    tucked: list[list[Entry]] = field(
+        default_factory=list
+    )  # the sources, such as weights, that are drawn as part of it
+
+    @property
+    def head(self) -> Entry:
+        """The value whose numbers it shows."""
+        return self.results[0][0]
+
+    @property
+    def is_closed(self) -> bool:
+        return bool(self.blocks and self.blocks[0].children)
+
+    @property
+    def group(self) -> Group | None:
+        return self.blocks[0].group if self.blocks else None
+
+    def parameters(self, turn: int = 0) -> list[Entry]:
+        return [value for value in self.tucked[turn] if value.role is EntryRole.PARAMETER] if self.tucked else []
 
 
 class Arrow(NamedTuple):
@@ -23,118 +98,274 @@ class Arrow(NamedTuple):
     carried: bool  # from one repetition to a later one
 
 
+def caption_of(groups: Iterable[Group | None]) -> str:
+    """Of a call, or of the same call in each repetition."""
+    calls = [group for group in groups if group is not None]
+    title = name_range([call.title for call in calls])
+    return f"{name_range([call.name for call in calls])}: {title}" if calls[0].name else title
+
+
 class Diagram:
-    def __init__(self, trace: Trace, depth: int | None = None, every_op: bool = False) -> None:
-        if depth is not None and (not isinstance(depth, int) or depth < 0):
-            raise ValueError(f"depth must be None or a whole number from 0 up, not {depth!r}")
-        self.trace, self.statements = trace, Statements(trace, exact=every_op)
-        self.boxes = Folder(self.statements, every_op).fold(depth)
-        self.ids = {box: position for position, box in enumerate(self.boxes)}
-        self.twin_of = {value: twin for box in self.boxes for twin in (box, *box.twins) for value in twin.members}
-        self.box_of = {value: box for box in self.boxes for twin in (box, *box.twins) for value in twin.members}
-        self.arrows, self.exports = self._connect()
-        for box in self.boxes:
-            if box.twins and box.head.op is not None:  # a variable is left holding the last repetition's value
-                box.head.name = box.head.name or box.twins[-1].head.name
-        shown = [value for box in self.boxes for value in self.outputs(box)]
-        self.for_steps = every_op and trace.has_numbers  # where formulas tell every value apart
-        self.names = Names(self.statements.heads if self.for_steps else shown, trace.root)
-        if not self.for_steps:
-            self._share_names()
-        self.sizes = Counter(group for box in self.boxes if box.head.op is not None for group in box.path)
-        self.framed = self._framed()
-        fault = find_fault(trace)
-        self.fault = None if fault is None else self.box_of[self.statements.head_for(fault.origin.value)]
-        folded = any(box.twins or (box.group and not box.group.library) for box in self.boxes)
-        large = any(value.data.size > 1000 for value in trace.values)
-        self.largest_grid = SMALL // 4 if large or (folded and len(self.boxes) > 8) else SMALL
+    def __init__(
+        self, outlined: Outlined, folding: Folding, root: Block | None = None, names: Namer | None = None
+    ) -> None:
+        """A diagram of the inside of `root` shows what comes from outside as sources."""
+        self.outlined, self.trace, self.folding = outlined, outlined.trace, folding
+        self.root = root or outlined.root
+        self.boxes: list[Box] = []
+        for child in self.root.children:
+            self._add([child], ())
+        self.places = {
+            statement.head: (box, turn)
+            for box in self.boxes
+            for turn, block in enumerate(box.blocks)
+            for statement in block.statements
+        }
+        self.boxes[:0] = self._add_sources()
+        self.ids = {box: number for number, box in enumerate(self.boxes)}
+        self.arrows = self._connect()
+        self.names = self._name() if names is None else names
 
-    def _connect(self) -> tuple[list[Arrow], set[Entry]]:
+    def _add(self, blocks: list[Block], frames: tuple[Frame, ...]) -> None:
+        first = blocks[0]
+        if not first.children or not (first in self.folding.opened or is_always_open(first)):
+            self.boxes.append(Box(frames, blocks, self._results(blocks)))
+        elif first.is_loop and self.folding.rolled:
+            self._add([turn for loop in blocks for turn in loop.children], (*frames, Frame(blocks)))
+        else:
+            frames = (*frames, Frame(blocks)) if first.group else frames
+            for children in zip(*[block.children for block in blocks], strict=True):
+                self._add(list(children), frames)
+
+    def _results(self, blocks: list[Block]) -> list[list[Entry]]:
+        """What is used of a box, in any repetition, in the order in which the call returned it."""
+        first = blocks[0]
+        if not first.children:
+            return [[block.statements[0].head] for block in blocks]
+        used = sorted({number for block in blocks for number in self.outlined.exports(block)})
+        returned = {value: place for place, value in enumerate(first.group.results if first.group else ())}
+        used.sort(key=lambda number: returned.get(first.statements[number].head, len(returned)))
+        used = used[::-1] if first.is_loop else used
+        return [[block.statements[number].head for number in used or [-1]] for block in blocks]
+
+    def _add_sources(self) -> list[Box]:
+        readers: dict[Entry, dict[Box, list[Block]]] = {}
+        for box in self.boxes:
+            for block in box.blocks:
+                for value in block.inputs:
+                    if value not in self.places:
+                        readers.setdefault(value, {}).setdefault(box, []).append(block)
+        hidden = {
+            value
+            for value, boxes in readers.items()
+            if all(_is_private(value, b, len(boxes)) for bs in boxes.values() for b in bs)
+        }
+        sources = self._boxes_for(readers, hidden)
+        if len(sources) > MOST_SOURCES and not self.folding.every_source:
+            hidden |= {value for value in readers if value.role is EntryRole.PARAMETER}
+            sources = self._boxes_for(readers, hidden)
+        for box in self.boxes:
+            box.tucked = [[value for value in block.inputs if value in hidden] for block in box.blocks]
+        if self.root is self.outlined.root:
+            sources += [Box((), [], [[x]]) for x in self.trace.results if x.op is None and x not in readers]
+        self.places |= {value: (box, turn) for box in sources for turn, (value,) in enumerate(box.results)}
+        return sources
+
+    def _boxes_for(self, readers: dict[Entry, dict[Box, list[Block]]], hidden: set[Entry]) -> list[Box]:
+        """A box for each source. Those that stand in the same place in each repetition share one."""
+        sources, done = [], set(hidden)
+        for box in self.boxes:
+            for column in zip(*[block.inputs for block in box.blocks], strict=True):
+                values = [value for value in dict.fromkeys(column) if value in readers and value not in done]
+                done.update(values)
+                together = len(values) > 1 and len(values) == len(set(column))
+                for same in [values] if together else [[value] for value in values]:
+                    frames = _common([reader.frames for reader in readers[same[0]]])
+                    if not together:
+                        frames = tuple(itertools.takewhile(functools.partial(_is_at_home, same[0]), frames))
+                    sources.append(Box(box.frames if together else frames, [], [[value] for value in same]))
+        return sources
+
+    def _connect(self) -> list[Arrow]:
         arrows: dict[Arrow, None] = {}
-        exports = {self.trace.root}
-        for value in self.statements.heads:
-            head, user = self.box_of[value], self.twin_of[value]
-            for operand in self.statements.operands(value):
-                tail, maker = self.box_of[operand], self.twin_of[operand]
-                if maker is not user:
-                    exports.add(operand)
-                    carried = operand.op is not None and bool(tail.twins) and self.ids[tail] >= self.ids[head]
-                    arrows[Arrow(tail, head, carried and maker.turn != user.turn)] = None
-        return list(arrows), exports
+        for head in self.boxes:
+            for turn, block in enumerate(head.blocks):
+                for tail, made_in in filter(None, map(self.places.get, block.inputs)):
+                    loops = [frame for frame in _common([tail.frames, head.frames]) if frame.times]
+                    turns = math.prod(loop.times for loop in loops)  # of the loops that both are in
+                    apart = made_in * turns // len(tail.results) != turn * turns // len(head.results)
+                    arrows[Arrow(tail, head, apart and bool(tail.blocks))] = None
+        return list(arrows)
 
-    def _framed(self) -> set[Group]:
-        """The groups that get a frame. A layer of one op says its name in its box, and the whole model needs none."""
-        ops = [box for box in self.boxes if box.head.op is not None]
-        sizes = self.sizes
-        framed = {group for group, size in sizes.items() if size > 1 and (group.name or group.module is None)}
-        for path in {box.path for box in ops}:
-            for level, loop in enumerate(path):
-                if isinstance(loop, Loop):  # one frame does for a loop and the blocks that have the same boxes
-                    same = [group for group in path if sizes[group] == sizes[loop] and not isinstance(group, Loop)]
-                    framed -= set(same)
-                    loop.name = next((group.caption for group in same if group in path[level:]), "")
-        return framed | {group for group in sizes if isinstance(group, Loop) or group.kernel}
-
-    def _share_names(self) -> None:
-        """Values that the picture does not tell apart go by one name: later repetitions, and the pieces of a split."""
+    def _name(self) -> Namer:
         for box in self.boxes:
-            name = self.names[self.outputs(box)[0]]
-            for value in self._exported(box) if box.group and box.group.library else ():
-                self.names.setdefault(value, name)
-            for twin in box.twins:
-                for value, original in zip(reversed(twin.members), reversed(box.members), strict=False):
-                    if value in self.exports:
-                        self.names[value] = self.names[original]
-
-    def _exported(self, box: Box) -> list[Entry]:
-        return [value for value in box.members if value in self.exports] or [box.head]
-
-    def outputs(self, box: Box) -> list[Entry]:
-        """The values that a box is named after. It shows the last one's numbers."""
-        exported = self._exported(box)
-        return exported if len(exported) <= MOST_NAMES else exported[-1:]
+            for first, last in zip(box.results[0], box.results[-1], strict=True):
+                if first.op is not None and last.name and not first.name:  # a variable is left holding the last one
+                    first.call(last.name, last.name_rank)
+        shown = [value for box in self.boxes for value in box.results[0]]
+        names = Namer(self.trace, shown)
+        for box in self.boxes:
+            for turn, results in enumerate(box.results[1:], 2):
+                for value, first in zip(results, box.results[0], strict=True):
+                    if value.role is not EntryRole.EVENT and value.name_rank != OF_A_MODEL:
+                        names[value] = in_turn(names[first], turn)
+        return names
 
     def title(self, box: Box) -> str:
-        if box.group is None:
-            return self.statements.line(box.head, self.names)
-        if box.head.op is None:
-            return box.group.title
-        used = [o for value in box.members for o in self.statements.operands(value) if self.twin_of[o] is not box]
-        passed = box.group.passed
-        in_order = [head for value in passed for head in self.statements.heads_behind(value) if head in used]
-        arguments = list(dict.fromkeys(self.names[value] for value in (*in_order, *used)))
-        arguments[MOST_NAMES:] = ["…"] * (len(arguments) > MOST_NAMES)
-        results = ["…"] * (len(self._exported(box)) > MOST_NAMES) + [self.names[value] for value in self.outputs(box)]
-        return f"{', '.join(results)} = {box.group.title}({', '.join(arguments)})"
+        if not box.blocks:
+            named = box.head.name_rank == OF_A_MODEL and len(box.results) > 1
+            if box.head.role is EntryRole.EVENT:
+                return line_of(self.outlined.statement_of[box.head], self.names)
+            return name_range([value.name for (value,) in box.results]) if named else self.names[box.head]
+        block = box.blocks[0]
+        if not block.children:
+            return line_of(block.statements[0], self.names, brief=True)
+        group = block.group or Group(f"loop ×{len(block.children):,}")
+        read = [
+            value
+            for value in block.inputs
+            if (value in self.places or group.kernel) and value.role is not EntryRole.EVENT
+        ]
+        unread = {value: ast.Name("_") for value in group.passed if value not in self.places and not value.name}
+        callee = (
+            self.name_of(box) if _goes_by_name(group) else name_range([(x.group or group).title for x in box.blocks])
+        )
+        call = text_of(call_tree(dataclasses.replace(group, title=callee), read, self.names, unread))
+        return f"{self._left_side(box)} = {call}" if self._left_side(box) else call
 
-    def subtitle(self, box: Box) -> str:
-        """What a folded box holds."""
-        if box.head.op is None:
-            return box.group.name if box.group else ""
-        if box.group is None or box.group.library:
-            layer = next((group for group in reversed(box.path) if not group.library), None)
-            alone = layer is not None and layer.name and layer not in self.framed and self.sizes[layer] == 1
-            return layer.caption if layer and alone else ""
-        count = sum(value.data.size for value in _parameters(box))
-        ops = few(value.op.name for value in box.members if value.op) if box.group.module is None else ""
-        return " · ".join(filter(None, [box.group.name or ops, f"{count:,} parameters" if count else ""]))
+    def name_of(self, box: Box) -> str:
+        """The place of a closed module."""
+        return self._within([block.group for block in box.blocks], box.frames) if box.group else ""
 
-    def gradient_sizes(self, box: Box) -> list[float | None]:
-        return [rms([self.outputs(twin)[-1].grad]) for twin in _sample([box, *box.twins])]
+    def _within(self, groups: list[Group | None], frames: tuple[Frame, ...]) -> str:
+        """The name of a module, from the module that is drawn around it: `conv1` in the frame of `layer2.0`."""
+        name = name_range([group.name for group in groups if group])
+        around = [[self.root], *[frame.blocks for frame in frames if len(frame.blocks[0].statements) > 1]]
+        for blocks in reversed(around):
+            if blocks[0].group is not None and blocks[0].group.name:
+                inner = name.removeprefix(name_range([block.group.name for block in blocks if block.group]) + ".")
+                return inner if inner.isidentifier() else name
+        return name
 
-    def span(self, box: Box) -> str:
-        """A repeated scalar's first and last value."""
-        ends = [self.outputs(twin)[-1].data for twin in (box, box.twins[-1])]
-        return " … ".join(map(in_a_line, ends)) if all(held(end) and not end.ndim for end in ends) else ""
+    def _left_side(self, box: Box) -> str:
+        """What a call returned, in its order, with `_` for what nothing uses."""
+        used = [value for value in box.results[0] if value.role is not EntryRole.EVENT]
+        returned = box.group.results if box.group else ()
+        if len(returned) > MOST_NAMES or not set(used) <= set(returned):
+            returned = tuple(used[::-1] if box.blocks[0].is_loop else used)
+        names = [self.names[value] if value in used else "_" for value in returned]
+        return ", ".join(names if len(names) <= MOST_NAMES else [names[0], "…", names[-1]])
 
-    def parameter_gradient_sizes(self, box: Box) -> list[float | None]:
-        return [rms(weight.grad for weight in _parameters(twin)) for twin in _sample([box, *box.twins])]
+    def remarks(self, box: Box) -> list[str]:
+        """The small print under a box's title."""
+        if not box.blocks:
+            return []
+        block, statement = box.blocks[0], box.blocks[0].statements[0]
+        if statement.head.role is EntryRole.EVENT and not block.children:
+            return [_about_event(statement.head)]
+        count = sum(value.size for value in box.parameters())
+        weights = counted(count, "parameter") if count and self.trace.has_numbers else ""
+        if block.children:
+            group, which = block.group, self.name_of(box)
+            settings = short_settings(group) if group else ""
+            kind = f"{group.title}({settings})" if group and settings else ""
+            if group is not None and _goes_by_name(group):
+                which = kind or group.title
+            elif kind:
+                which = f"{which}: {kind}" if which else kind
+            lines = [" · ".join(filter(None, [which, weights])), _contents(block)]
+            borrowed = [value.name for value in box.parameters() if group and _is_borrowed(value, group)]
+            return list(filter(None, [*lines, f"shares {few(borrowed, 2)}" if borrowed else ""]))
+        lines = [" · ".join(filter(None, [self._layer_of(box), weights]))]
+        if bypassed := statement.bypassed:
+            behind = ", ".join(self.names[x] for x in statement.operands if any(x in each.inputs for each in bypassed))
+            lines.append(f"worked out from {behind}, which is more accurate")
+        if len(box.blocks) > 1 and any(value.options for value in statement.ops):
+            last = box.blocks[-1].statements[0]
+            same = dict(zip(last.operands, [self.names[value] for value in statement.operands], strict=True))
+            ends = [text_of(right_side(each, _Renamed(self.names, same), brief=True)) for each in (statement, last)]
+            lines += [f"the last time: {ends[1]}"] * (ends[0] != ends[1] and statement.is_plain)
+        return list(filter(None, lines))
+
+    def _layer_of(self, box: Box) -> str:
+        """A module of one line needs no frame: its line says whose it is."""
+        frame = box.frames[-1] if box.frames else None
+        if frame is None or frame.group is None or len(frame.blocks[0].statements) > 1:
+            return ""
+        name = self._within([block.group for block in frame.blocks], box.frames)
+        return f"{name}: {frame.group.title}" if name else ""
 
 
-def _parameters(box: Box) -> list[Entry]:
-    return [value for value in box.members if value.role is Role.PARAMETER]
+class _Renamed(dict[Entry, str]):
+    def __init__(self, names: Namer, changes: dict[Entry, str]) -> None:
+        super().__init__(changes)
+        self.names = names
+
+    def __missing__(self, value: Entry) -> str:
+        return self.names[value]
 
 
-def _sample(twins: list[Box]) -> list[Box]:
-    """Enough of the repetitions to show a trend, with the first and the last."""
-    return [*twins[: -1 : math.ceil(len(twins) / 100)], twins[-1]]
+def _is_at_home(source: Entry, frame: Frame) -> bool:
+    """A source is drawn in the call that made it, and a parameter in the module that owns it."""
+    group = frame.group
+    return group is not None and (
+        group in source.path or (source.name_rank == OF_A_MODEL and source not in group.passed)
+    )
+
+
+def _goes_by_name(group: Group) -> bool:
+    """`gate(x)` is how the code has it. But of the third layer in a row, `Conv2d(x)` says more than `net.2(x)`."""
+    return bool(group.name) and not group.kernel and not group.name.rpartition(".")[2].isdigit()
+
+
+def _common(paths: list[tuple[Frame, ...]]) -> tuple[Frame, ...]:
+    columns = zip(*paths, strict=False)
+    return tuple([column[0] for column in itertools.takewhile(lambda column: len(set(column)) == 1, columns)])
+
+
+def _is_private(source: Entry, block: Block, readers: int) -> bool:
+    """Whether a source is a closed call's own business, like a layer's weights, and not something passed to it."""
+    call = block.group if block.children else block.statements[0].call
+    if source.op is not None or (not block.children and block.statements[0].is_plain):
+        return False
+    if call is not None and call in source.path:
+        return readers == 1
+    if not block.children or (call is not None and (call.library or call.kernel)):
+        return False
+    if source.name_rank in (OF_A_MODEL, OF_AN_OBJECT):
+        return call is None or source not in call.passed
+    if source.name_rank < IN_A_CONTAINER or (call is not None and source in call.passed):
+        return False
+    return source.role is not EntryRole.INPUT or (readers == 1 and call is not None and bool(call.arguments))
+
+
+def _is_borrowed(parameter: Entry, group: Group) -> bool:
+    """Whether a layer's weight is tied to another's."""
+    owned = parameter.name_rank == OF_A_MODEL and group.name and group.module is not None
+    return bool(owned) and not parameter.name.startswith(group.name + ".")
+
+
+def _contents(block: Block) -> str:
+    """What a closed box hides, unless it is a layer that everybody knows."""
+    group = block.group
+    modules = [child for child in block.walk() if child.group and child.group.module is not None and child is not block]
+    if len(block.statements) == 1 or (group is not None and (group.library or group.is_our_layer) and not modules):
+        return ""
+    parts, waiting = [], list(block.children[::-1])
+    while waiting:
+        child = waiting.pop()
+        if child.children and child.group is None:
+            waiting += child.children[::-1]
+        else:
+            statement = child.statements[0]
+            named, op = child.group or statement.call, statement.main_ops[-1].op
+            parts.append(named.title if named else op.name if op else "")
+    return few(parts, 4, counts=True)
+
+
+def _about_event(event: Entry) -> str:
+    if event.op is BACKWARD:
+        return "backward pass"
+    optimizer = event.options["optimizer"]
+    count = sum(p.numel() for group in optimizer.param_groups for p in group["params"])
+    return f"update · {type(optimizer).__name__} · {counted(count, 'parameter')}"

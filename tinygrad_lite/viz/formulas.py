@@ -1,25 +1,46 @@
-"""Formulas. Run on symbols, an op's own derivative rule builds the formula that it computes."""
+"""Formulas. Run on symbols, an op's own derivative rule builds the formula that it computes.
+
+A formula is a graph of ops, and the rewrites here keep its value and its shape. `notation.py` writes it down.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..engine.dtypes import DType
+from ..engine.graph import Array
 from ..engine.op import Kind, Op, Operand, Options, Shape
-from ..engine.primitives import ADD, CAST, CLONE, EXPAND, KEEP, RESHAPE
+from ..engine.primitives import ADD, CLONE, EXPAND, KEEP, RESHAPE, SUM
 from ..ops import elementwise as ops
 from ..ops.functions import POW, POWER
-from ..ops.index import TAKE
 from ..ops.products import LINEAR, MATMUL
-from ..ops.shape import PERMUTE, SLICE
+from ..ops.reduce import MEAN
+from ..ops.shape import PERMUTE
+from ..recording.revisions import Stored, rebuilt
 
-# How tightly each operator binds, as in Python.
-BINDING = {"|": 2, "^": 3, "&": 4, "+": 5, "-": 5, "*": 6, "/": 6, "//": 6, "%": 6, "@": 6, "**": 8}
-COMPARISON, PREFIX, ATOM = 1, 7, 9
-UNSHOWN_OPTIONS = ("keepdim", "dtype", "backward", "steps", "shape", "ignore_index")
+ATOM = 1  # for `Symbol.bound`
+
+# Products that the engine does as a matmul between reshapes, and that a formula writes in one piece.
+VECTOR_PRODUCT = Op("matmul", np.matmul, formula="{0} @ {1}")
+OUTER = Op("outer", np.outer)
+
+
+class Made(NamedTuple):
+    op: Op
+    operands: Sequence[Symbol]
+    options: Options
+
+
+def reduces(op: Op) -> bool:
+    """Whether an op has the options `dims` and `keepdim`."""
+    return op in (SUM, MEAN) or op.kind is Kind.REDUCTION
 
 
 def _operator(op: Op, reflected: bool = False) -> Callable[..., Symbol]:
@@ -27,34 +48,58 @@ def _operator(op: Op, reflected: bool = False) -> Callable[..., Symbol]:
 
 
 class Symbol(Operand):
-    """A formula, and the shape and dtype of what it stands for."""
+    """A name, a constant or an op on other symbols, with the shape and dtype of what it stands for."""
 
-    __slots__ = ("binding", "dtype", "known", "made", "reads", "shape", "text")
+    __slots__ = ("dtype", "known", "label", "made", "name", "shape", "stored")
     __array_ufunc__ = None  # so that `array * symbol` comes here
 
-    def __init__(self, text: str, shape: Shape, dtype: DType, binding: int = ATOM, reads: tuple[Any, ...] = ()) -> None:
-        self.text, self.shape, self.dtype, self.binding = text, shape, dtype, binding
-        self.reads = reads  # the values that the text names
-        self.known: Any = None  # its numbers, if it is a constant or holds labels
-        self.made: tuple[Op, Sequence[Symbol], Options] | None = None  # the last op in it
-
-    def reshaped(self, shape: Shape) -> Symbol:
-        return self if shape == self.shape else Symbol(self.text, shape, self.dtype, self.binding, self.reads)
+    def __init__(self, name: str, shape: Shape, dtype: DType, stored: Stored = None) -> None:
+        self.name, self.shape, self.dtype = name, shape, dtype
+        self.stored = stored  # the numbers behind it, if a trace has them
+        self.known: Any = None  # its numbers, if the formula may depend on them: a constant's, or class labels
+        self.made: Made | None = None
+        self.label = ""  # if set, it gets a line of its own
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
 
     @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
     def mT(self) -> Symbol:
         return applied(PERMUTE, (self,), {"order": _transposition(self.ndim)})
+
+    @property
+    def is_constant(self) -> bool:
+        return self.made is None and not self.name
+
+    @property
+    def text(self) -> str:
+        """The whole formula in one line."""
+        from .notation import in_one_line
+
+        return in_one_line(self)
+
+    def bound(self, binding: int = ATOM) -> str:
+        """The text, in brackets unless an index can follow it as it is."""
+        from .notation import in_one_line
+
+        return in_one_line(self, bracketed=True)
+
+    def made_by(self, op: Op) -> Made | None:
+        """How it was made, if `op` made it and a rewrite may look inside."""
+        return self.made if self.made is not None and self.made.op is op and not self.label else None
 
     def _apply(self, op: Op, operands: Sequence[Any], options: Options) -> Symbol:
         return applied(op, operands, options)
 
-    def bound(self, binding: int) -> str:
-        """The text, in brackets if it binds less tightly than that."""
-        return self.text if self.binding >= binding else f"({self.text})"
+    def _named(self, name: str) -> Symbol:
+        if self.made is not None and not self.label:
+            self.label = name
+        return self
 
     def __repr__(self) -> str:
         return self.text
@@ -64,6 +109,7 @@ class Symbol(Operand):
     __mul__, __rmul__ = _operator(ops.MUL), _operator(ops.MUL, True)
     __truediv__, __rtruediv__ = _operator(ops.DIV), _operator(ops.DIV, True)
     __matmul__, __floordiv__, __pow__ = _operator(MATMUL), _operator(ops.FLOOR_DIVIDE), _operator(POW)
+    __mod__, __rmatmul__ = _operator(ops.REMAINDER), _operator(MATMUL, True)
     __lt__, __le__, __gt__, __ge__ = _operator(ops.LT), _operator(ops.LE), _operator(ops.GT), _operator(ops.GE)
     __eq__, __ne__ = _operator(ops.EQ), _operator(ops.NE)  # type: ignore[assignment]
     __and__, __or__ = _operator(ops.AND), _operator(ops.OR)
@@ -72,54 +118,138 @@ class Symbol(Operand):
 
 def literal(constant: Any) -> Symbol:
     array = np.asarray(constant)
-    if array.size != 1 and (not array.size or any(array.strides)):
-        symbol = Symbol("constant", array.shape, array.dtype)
-    else:
-        number = array.flat[0].item()
-        text = f"{number:.6g}" if isinstance(number, float) else str(number)
-        symbol = Symbol(text, array.shape, array.dtype, PREFIX if text.startswith("-") else ATOM)
+    symbol = Symbol("", array.shape, array.dtype)
     symbol.known = array
     return symbol
 
 
+def parts_of(symbol: Symbol, stop: Callable[[Symbol], bool] = lambda part: False) -> Iterator[Symbol]:
+    """Each symbol of a formula once, after its operands. Those of a part for which `stop` holds are left out."""
+    seen: set[int] = set()
+    waiting = [(symbol, False)]
+    while waiting:
+        part, ready = waiting.pop()
+        if ready:
+            yield part
+        elif id(part) not in seen:
+            seen.add(id(part))
+            waiting.append((part, True))
+            if part.made is not None and not stop(part):
+                waiting += [(operand, False) for operand in reversed(part.made.operands)]
+
+
+def computed(symbol: Symbol) -> Array | None:
+    """The numbers that a formula stands for, or None if the trace no longer has all that it reads."""
+    values: dict[int, Array] = {}
+    for part in parts_of(symbol, stop=lambda part: part.stored is not None):
+        if part.stored is not None or part.made is None:
+            value = part.known if part.is_constant else rebuilt(part.stored)
+            if not isinstance(value, np.ndarray | np.generic):
+                return None
+        else:
+            with np.errstate(all="ignore"):
+                value = part.made.op.forward(*[values[id(x)] for x in part.made.operands], **part.made.options)
+        values[id(part)] = value
+    return values[id(symbol)]
+
+
+def derivatives(
+    op: Op, positions: Sequence[int], grad: Symbol, out: Symbol, args: Sequence[Symbol], options: Options
+) -> list[Symbol]:
+    """The gradients that `op` sends to some of its inputs, before any sum over broadcast axes."""
+    if op.opaque:  # a user's Function, whose backward is Python that takes only tensors
+        sent = Op(f"{op.name}.backward", lambda grad: None)
+        return [_new(sent, (grad,), {}, args[position].shape, args[position].dtype) for position in positions]
+    if op.joint_rule:
+        results = op.joint_rule(grad, out, *args, **options)
+        return [results[position] for position in positions]
+    return [op.rules[position](grad, out, *args, **options) for position in positions]  # type: ignore[misc]
+
+
+def derivative(op: Op, position: int, grad: Symbol, out: Symbol, args: Sequence[Symbol], options: Options) -> Symbol:
+    return derivatives(op, [position], grad, out, args, options)[0]
+
+
+_PLAINLY = ContextVar("plainly", default=False)
+
+
+@contextmanager
+def plainly() -> Iterator[None]:
+    """Within this, a formula has just the ops that were applied, so that the engine can run it."""
+    token = _PLAINLY.set(True)
+    try:
+        yield
+    finally:
+        _PLAINLY.reset(token)
+
+
 def applied(op: Op, operands: Sequence[Any], options: Options) -> Symbol:
     """The symbol for `op(*operands, **options)`, as short as is true for these operands."""
-    symbols = [operand if isinstance(operand, Symbol) else literal(operand) for operand in operands]
+    floats = [x.dtype for x in operands if isinstance(x, Symbol) and x.dtype.kind == "f"]
+    symbols = [
+        x if isinstance(x, Symbol) else literal(floats[0].type(x) if floats and type(x) in (int, float) else x)
+        for x in operands
+    ]
     first = symbols[0]
     if op is POWER and options["exponent"] in (0, 1):
         return first if options["exponent"] else literal(np.broadcast_to(first.dtype.type(1), first.shape))
-    # A guard that holds everywhere, such as "this label is not ignored", only hides the maths.
-    if op is KEEP and symbols[1].text == "True":
-        return first
     if all(symbol.known is not None for symbol in symbols):
         with np.errstate(all="ignore"):
             known = np.asarray(op.forward(*[symbol.known for symbol in symbols], **options))
         is_guard = op.kind is Kind.ELEMENTWISE and known.dtype.kind == "b" and known.size and known.all()
-        if is_guard or (known.size and not any(symbol.reads for symbol in symbols) and (known == known.flat[0]).all()):
+        constants = all(symbol.is_constant for symbol in symbols)
+        if is_guard or (constants and (single := number_in(known)) is not None and single == single):
             return literal(np.broadcast_to(known.flat[0], known.shape))
-    dtype = options.get("dtype") or next((symbol.dtype for symbol in symbols if symbol.dtype.kind == "f"), first.dtype)
-    return written(op, symbols, options, _shape_of(op, symbols, options), dtype)
+    shape, dtype = _result_of(op, symbols, options)
+    if _PLAINLY.get():
+        return _new(op, symbols, options, shape, dtype)
+    # A guard that holds everywhere, such as "this label is not ignored", only hides the maths.
+    if op is KEEP and symbols[1].is_constant and symbols[1].known.all() and first.shape == shape:
+        return first
+    return written(op, symbols, options, shape, dtype)
 
 
-def _shape_of(op: Op, operands: Sequence[Symbol], options: Options) -> Shape:
-    shapes = [operand.shape for operand in operands]
-    if op.kind is Kind.ELEMENTWISE:
-        return np.broadcast_shapes(*shapes)
+def number_in(array: Array) -> float | None:
+    """The one number that fills an array, if one does."""
+    if array.size and (array.size == 1 or not any(array.strides) or (array == array.flat[0]).all()):
+        return array.flat[0].item()  # type: ignore[no-any-return]
+    return None
+
+
+def _result_of(op: Op, operands: Sequence[Symbol], options: Options) -> tuple[Shape, DType]:
+    first, shapes = operands[0], [operand.shape for operand in operands]
     if op is MATMUL:
-        return (*np.broadcast_shapes(shapes[0][:-2], shapes[1][:-2]), shapes[0][-2], shapes[1][-1])
+        return (*np.broadcast_shapes(shapes[0][:-2], shapes[1][:-2]), shapes[0][-2], shapes[1][-1]), first.dtype
     if op is RESHAPE or op is EXPAND:
-        return tuple(options["shape"])
-    if op.update is not None:
-        return shapes[0]
-    # Ask the forward. Zeros are valid indices, and an identity matrix can be inverted.
-    examples = [
-        np.broadcast_to(
-            np.eye(x.shape[-2], x.shape[-1]) if x.ndim > 1 and x.dtype.kind == "f" else x.dtype.type(0), x.shape
-        )
-        for x in operands
-    ]
+        return tuple(options["shape"]), first.dtype
+    if op.update is not None or op.checks or op.kind is Kind.ROWWISE:
+        return first.shape, first.dtype
+    elementwise = op.kind is Kind.ELEMENTWISE
+    kinds = tuple([((1,) if elementwise else x.shape, x.dtype) for x in operands])
+    shape, dtype = _ask_the_forward(op, kinds, _Settings(options))
+    return np.broadcast_shapes(*shapes) if elementwise else shape, dtype
+
+
+class _Settings(dict[str, Any]):
+    """Options as the key of a cache."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(repr(self))
+
+    def __eq__(self, other: object) -> bool:
+        return repr(self) == repr(other)
+
+
+@functools.lru_cache(maxsize=1024)
+def _ask_the_forward(op: Op, kinds: tuple[tuple[Shape, DType], ...], options: _Settings) -> tuple[Shape, DType]:
+    def example(shape: Shape, dtype: DType) -> Array:
+        """Zeros are valid indices, and an identity matrix can be inverted."""
+        square = len(shape) > 1 and shape[-1] == shape[-2] and dtype.kind == "f"
+        return np.broadcast_to(np.eye(shape[-1], dtype=dtype) if square else dtype.type(0), shape)
+
     with np.errstate(all="ignore"):
-        return tuple(np.shape(op.forward(*examples, **options)))
+        result = np.asarray(op.forward(*[example(*kind) for kind in kinds], **options))
+    return result.shape, result.dtype
 
 
 def _transposition(ndim: int) -> Shape:
@@ -130,96 +260,120 @@ def is_transpose(op: Op | None, options: Options) -> bool:
     return op is PERMUTE and options["order"] == _transposition(len(options["order"]))
 
 
-def is_bookkeeping(op: Op | None, before: Shape, after: Shape) -> bool:
-    """Whether an op leaves the numbers as they are, so that a formula need not mention it."""
-    if op is RESHAPE:
-        return [size for size in before if size != 1] == [size for size in after if size != 1]
-    return op in (CAST, CLONE) or (op is not None and op.checks) or (op is EXPAND and before == after)
+def without_ones(shape: Shape) -> list[int]:
+    return [size for size in shape if size != 1]
 
 
-def written(op: Op, operands: Sequence[Symbol], options: Options, shape: Shape, dtype: DType) -> Symbol:
-    if is_transpose(op, options) and (made := operands[0].made) is not None:
-        if is_transpose(made[0], made[2]):
-            return made[1][0]
-        if made[0] is MATMUL and any(x.made and is_transpose(x.made[0], x.made[2]) for x in made[1]):
-            return made[1][1].mT @ made[1][0].mT  # (aᵀ @ b)ᵀ is shorter as bᵀ @ a
-    text, binding = _write(op, operands, options, shape)
-    symbol = Symbol(text, shape, dtype, binding, tuple([value for operand in operands for value in operand.reads]))
-    symbol.made = op, operands, options
+def _new(op: Op, operands: Sequence[Symbol], options: Options, shape: Shape, dtype: DType) -> Symbol:
+    symbol = Symbol("", shape, dtype)
+    symbol.made = Made(op, operands, options)
     return symbol
 
 
-def _write(op: Op, operands: Sequence[Symbol], options: Options, shape: Shape) -> tuple[str, int]:
-    if not operands:
-        return op.name, ATOM
-    first, texts = operands[0], [operand.text for operand in operands]
-    if is_bookkeeping(op, first.shape, shape) or (op is EXPAND and first.known is not None and not first.reads):
-        return first.text, first.binding
-    if is_transpose(op, options):
-        return first.bound(ATOM) + "ᵀ", ATOM
-    if op is SLICE or op is TAKE:
-        whole = f"({first})" if first.text.startswith("∂") else first.bound(ATOM)
-        return f"{whole}[{_key(options['key']) if op is SLICE else ', '.join(texts[1:])}]", ATOM
-    if op is LINEAR:
-        product = first.reshaped((1, first.shape[-1])) @ operands[1].mT
-        total = product + operands[2] if len(operands) > 2 else product
-        return total.text, total.binding
-    if op.formula is not None:
-        return _fill(op.formula, operands, options)
-    if op.opaque:
-        texts = texts[1:]
-    if len(texts) > 6:
-        texts = [*texts[:2], "…", texts[-1]]
-    return f"{op.name}({', '.join([*texts, *_options(options, first.ndim)])})", ATOM
+def written(op: Op, operands: Sequence[Symbol], options: Options, shape: Shape, dtype: DType) -> Symbol:
+    """The symbol for an op whose result's shape and dtype are known."""
+    first = operands[0] if operands else None
+    shorter = None
+    if first is None:
+        pass
+    elif op is CLONE or op.checks or (op in (RESHAPE, EXPAND) and first.shape == shape):
+        shorter = first
+    elif op is PERMUTE and options["order"] == tuple(range(len(shape))):
+        return first
+        shorter = first
+    elif op is RESHAPE:
+        shorter = _shorter_reshape(first, shape)
+    elif is_transpose(op, options):
+        shorter = _shorter_transpose(first)
+    elif op is MATMUL and (column := _vector_in(first, -1)) is not None:
+        row = _vector_in(operands[1], 0)
+        shorter = None if row is None else _new(OUTER, (column, row), {}, shape, dtype)
+    elif op is SUM and (inner := first.made_by(SUM)) is not None:
+        shorter = _one_sum(inner, options["dims"], shape)
+    elif op is LINEAR:
+        product = _new(VECTOR_PRODUCT, (first, operands[1].mT), {}, shape, dtype)
+        shorter = _new(ADD, (product, operands[2]), {}, shape, dtype) if len(operands) > 2 else product
+    elif op.kind is Kind.ELEMENTWISE and len(operands) > 1 and not op.opaque:
+        operands = _left_to_broadcasting(list(operands), shape)
+    return _new(op, operands, options, shape, dtype) if shorter is None else shorter
 
 
-def _fill(formula: str, operands: Sequence[Symbol], options: Options) -> tuple[str, int]:
-    """Fill in an op's `formula`, with only the brackets that it needs."""
-    if formula.endswith(")"):
-        return formula.format(*[operand.text for operand in operands], **options), ATOM
-    if not formula.startswith("{"):
-        return formula.format(operands[0].bound(PREFIX + 1)), PREFIX
-    sign = formula.split()[1]
-    binding = BINDING.get(sign, COMPARISON)
-    left = operands[0].bound(binding + (sign == "**" or binding == COMPARISON))
-    right = [operand.bound(PREFIX if sign == "**" else binding + 1) for operand in operands[1:]]
-    return formula.format(left, *right, **{name: literal(value) for name, value in options.items()}), binding
+def _reshaped(x: Symbol, shape: Shape) -> Symbol:
+    return applied(RESHAPE, (x,), {"shape": shape})
 
 
-def _key(key: Sequence[Any]) -> str:
-    def part(item: Any) -> str:
-        if isinstance(item, slice):
-            ends = ["" if end is None else str(end) for end in (item.start, item.stop, item.step)]
-            return ":".join(ends if ends[2] else ends[:2])
-        return "..." if item is ... else str(item)
-
-    return ", ".join(map(part, key[:-1] if len(key) > 1 and key[-1] is ... else key))
+def _vector_in(matrix: Symbol, one: int) -> Symbol | None:
+    """The vector that was made into this row (`one` is 0) or column (-1)."""
+    made = matrix.made_by(RESHAPE)
+    fits = made is not None and made.operands[0].ndim == 1 and matrix.ndim == 2 and matrix.shape[one] == 1
+    return made.operands[0] if made and fits else None
 
 
-def _options(options: Options, ndim: int) -> list[str]:
-    shown = []
-    for name, value in options.items():
-        if name == "dims":
-            dims = tuple(sorted(dim % ndim for dim in value))
-            shown += [] if len(dims) == ndim else [f"dim={dims[0] if len(dims) == 1 else dims}"]
-        elif name == "dim":
-            shown.append(f"dim={value % ndim}")
-        elif name == "steps" and len(value) == 1 and value[0][0] is SLICE:
-            shown.append(f"at=[{_key(value[0][1]['key'])}]")
-        elif name == "key":
-            shown.append(f"at=[{_key(value)}]")
-        elif name == "order" or (name == "shape" and len(options) == 1):
-            shown.append(str(value))
-        elif name not in UNSHOWN_OPTIONS:
-            shown.append(f"{name}={value}")
-    return shown
+def _shorter_reshape(x: Symbol, shape: Shape) -> Symbol | None:
+    if x.made is None or x.label:
+        return None
+    op, (first, *others), options = x.made if x.made.operands else (None, (x,), {})
+    if op is RESHAPE:
+        return _reshaped(first, shape)
+    if op is not None and reduces(op):
+        dims = [dim % first.ndim for dim in options["dims"]]
+        kept = tuple([1 if dim in dims else size for dim, size in enumerate(first.shape)])
+        dropped = tuple([size for dim, size in enumerate(first.shape) if dim not in dims])
+        if shape in (kept, dropped):
+            return _new(op, x.made.operands, options | {"keepdim": shape == kept}, shape, x.dtype)
+    if op is MATMUL:
+        left, right = first, others[0]
+        if shape == x.shape[:-1] and (vector := _vector_in(right, -1)) is not None:
+            return _new(VECTOR_PRODUCT, (left, vector), {}, shape, x.dtype)
+        if shape == (*x.shape[:-2], x.shape[-1]) and (vector := _vector_in(left, 0)) is not None:
+            return _new(VECTOR_PRODUCT, (vector, right), {}, shape, x.dtype)
+        rows = left.made_by(RESHAPE)  # all the leading dimensions as one, and back
+        if rows and x.ndim == 2 and rows.operands[0].shape == (*shape[:-1], left.shape[-1]):
+            return _new(VECTOR_PRODUCT, (rows.operands[0], right), {}, shape, x.dtype)
+    return None
 
 
-def derivative(op: Op, position: int, grad: Symbol, out: Symbol, args: Sequence[Symbol], options: Options) -> Symbol:
-    """The gradient that `op` sends to one input, before any sum over broadcast axes."""
-    if op.opaque:  # a user's Function, whose backward is Python that takes only tensors
-        return Symbol(f"{op.name}.backward({grad})", args[position].shape, args[position].dtype)
-    rule = op.joint_rule or op.rules[position]
-    assert rule is not None
-    result: Any = rule(grad, out, *args, **options)
-    return result[position] if op.joint_rule else result  # type: ignore[no-any-return]
+def _one_sum(inner: Made, dims: Shape, shape: Shape) -> Symbol | None:
+    """A sum over the leading dimensions and then over others, as undoing broadcasting takes, in one go."""
+    (x,), leading = inner.operands, inner.options["dims"]
+    if inner.options["keepdim"] or sorted(leading) != list(range(-x.ndim, len(leading) - x.ndim)):
+        return None
+    return _reshaped(applied(SUM, (x,), {"dims": (*leading, *dims), "keepdim": False}), shape)
+
+
+def _transposed_from(x: Symbol) -> Symbol | None:
+    made = x.made_by(PERMUTE)
+    return made.operands[0] if made and is_transpose(made.op, made.options) else None
+
+
+def _shorter_transpose(x: Symbol) -> Symbol | None:
+    if (original := _transposed_from(x)) is not None:
+        return original
+    if _vector_in(x, 0) is not None or _vector_in(x, -1) is not None:
+        return _reshaped(x, x.shape[::-1])
+    if made := x.made_by(OUTER):
+        return _new(OUTER, made.operands[::-1], {}, x.shape[::-1], x.dtype)
+    if (made := x.made_by(MATMUL)) and any(_transposed_from(operand) is not None for operand in made.operands):
+        return made.operands[1].mT @ made.operands[0].mT  # (aᵀ @ b)ᵀ is shorter as bᵀ @ a
+    return None
+
+
+def _left_to_broadcasting(operands: list[Symbol], shape: Shape) -> list[Symbol]:
+    """Without the expansions and leading 1s that broadcasting supplies anyway."""
+    for position in range(len(operands)):
+        while (plainer := _unbroadcast(operands[position])) is not None:
+            trial = [*operands[:position], plainer, *operands[position + 1 :]]
+            if np.broadcast_shapes(*[operand.shape for operand in trial]) != shape:
+                break
+            operands = trial
+    return operands
+
+
+def _unbroadcast(x: Symbol) -> Symbol | None:
+    if x.is_constant:
+        return literal(x.known.flat[0]) if x.shape and number_in(x.known) is not None else None
+    if made := x.made_by(EXPAND):
+        return made.operands[0]
+    if (made := x.made_by(RESHAPE)) and x.shape[0:1] == (1,):
+        return _reshaped(made.operands[0], x.shape[1:]) if made.operands[0].ndim < x.ndim else None
+    return None

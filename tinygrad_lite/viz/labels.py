@@ -8,24 +8,42 @@ from __future__ import annotations
 import html
 import math
 import re
+import textwrap
 from collections.abc import Iterable
 
 import numpy as np
 
 from ..engine.graph import Array
-from ..recording.trace import Role, held
-from .figures import as_grid, gradient_statistics, number, rms, statistics
+from ..recording.health import HUGE, TINY, judge_gradient
+from ..recording.trace import EntryRole, held
+from .figures import as_grid, gradient_statistics, measured, number, statistics
 
 FONT = "Helvetica,Arial,sans-serif"
-INK, GREY, FAINT, RED = "#1f2937", "#6b7280", "#a8aeb8", "#d7191c"
+INK, GREY, FAINT, RED = "#1f2937", "#5b6472", "#a8aeb8", "#d7191c"
 BLUE, ORANGE, ZERO, KERNEL = "#8ab8f5", "#fdb64e", "#f1f2f4", "#eaf2fd"
 VALUE_INK, GRAD_INK = "#2563a8", "#a35a00"
-FILLS = {Role.INPUT: "#dcf3ea", Role.PARAMETER: "#ebe4fa", Role.MASK: "#e5e7eb", Role.RESULT: "#ffffff"}
-BORDERS = {Role.INPUT: "#2f8f6f", Role.PARAMETER: "#7a5cc0", Role.MASK: "#4b5563", Role.RESULT: "#8b93a1"}
-FILLS[Role.EVENT], BORDERS[Role.EVENT] = "#fff6e8", GRAD_INK
-STYLES = {Role.INPUT: "filled", Role.PARAMETER: "filled,bold,rounded", Role.MASK: "filled,dashed"}
+FILLS = {
+    EntryRole.INPUT: "#dcf3ea",
+    EntryRole.PARAMETER: "#ebe4fa",
+    EntryRole.MASK: "#e5e7eb",
+    EntryRole.RESULT: "#ffffff",
+    EntryRole.EVENT: "#fff3df",
+}
+BORDERS = {
+    EntryRole.INPUT: "#2f8f6f",
+    EntryRole.PARAMETER: "#7a5cc0",
+    EntryRole.MASK: "#4b5563",
+    EntryRole.RESULT: "#8b93a1",
+    EntryRole.EVENT: GRAD_INK,
+}
+STYLES = {EntryRole.INPUT: "filled", EntryRole.PARAMETER: "filled,bold,rounded", EntryRole.MASK: "filled,dashed"}
+PHASES = {  # ink, border, fill
+    "forward": (VALUE_INK, BLUE, "#fbfdff"),
+    "backward": (GRAD_INK, ORANGE, "#fffaf2"),
+    "update": ("#5f43a8", "#b9a6e6", "#faf8ff"),
+}
 COLUMNS = 8  # spare width is shared among the columns, so the captions get one and the numbers the rest
-FAINTEST, STRONGEST = -8, 0  # the powers of ten at the two ends of the gradient's colour scale
+EXPLODING, VANISHING, LAYER = "#5b2a06", "#dfe6ee", "#f6f2fd"
 
 
 def escaped(text: str) -> str:
@@ -58,12 +76,12 @@ def tint(colour: str, strength: float) -> str:
     return "#" + "".join(f"{round(255 + (channel - 255) * strength):02x}" for channel in channels)
 
 
-def heat(size: float | None) -> str:
+def heat(size: float | None, loss: float = 1) -> str:
     """The colour of a gradient's size. The scale is the same in every picture, so that two can be compared."""
-    if not size or not math.isfinite(size):
-        return ZERO
-    share = (math.log10(size) - FAINTEST) / (STRONGEST - FAINTEST)
-    return tint("#fb9a1e", 0.03 + 0.97 * min(max(share, 0), 1) ** 1.5)
+    verdict = judge_gradient(size or 0, loss)
+    if not size or verdict != "healthy":
+        return {"vanishing": VANISHING, "exploding": EXPLODING}.get(verdict, ZERO)
+    return tint("#f98a00", 0.08 + 0.92 * min(math.log(size / TINY) / math.log(HUGE / TINY), 1))
 
 
 def coloured(grid: Array, colour: str) -> list[list[tuple[str, str]]]:
@@ -84,14 +102,18 @@ def coloured(grid: Array, colour: str) -> list[list[tuple[str, str]]]:
 
 def _grid(grid: Array, colour: str) -> str:
     def one(text: str, background: str) -> str:
-        content = font(text, FAINT if text == "0" else INK, bold=text.endswith(("NaN", "inf")))
+        content = font(text, GREY if text == "0" else INK, bold=text.endswith(("NaN", "inf")))
         return cell(content, bgcolor=background, align="RIGHT" if grid.size > 1 else "CENTER", width=32)
 
     return table([[one(*entry) for entry in row] for row in coloured(grid, colour)], spacing=1, padding=2)
 
 
+def patch(text: str, colour: str, ink: str = INK) -> str:
+    return cell(font(text, "#ffffff" if colour == EXPLODING else ink, 10), bgcolor=colour)
+
+
 def strip(text: str, colour: str, ink: str = INK) -> str:
-    return table([[cell(font(text, ink, 10), bgcolor=colour)]], spacing=1, padding=2)
+    return table([[patch(text, colour, ink)]], spacing=1, padding=2)
 
 
 def value_block(array: Array, most: int) -> str:
@@ -101,34 +123,37 @@ def value_block(array: Array, most: int) -> str:
     return strip(statistics(array), tint(BLUE, 0.3)) if held(array) else strip("released", ZERO, GREY)
 
 
-def gradient_block(array: Array, most: int) -> str:
-    grid = as_grid(array, most)
-    return strip(gradient_statistics(array), heat(rms([array]))) if grid is None else _grid(grid, ORANGE)
+def gradient_block(array: Array, most: int, loss: float) -> str:
+    if (grid := as_grid(array, most)) is not None:
+        return _grid(grid, ORANGE)
+    found = measured(array)
+    return strip(gradient_statistics(array, found), heat(found.rms, loss))
 
 
-def series_block(sizes: list[float | None]) -> str:
+def warning(size: float, loss: float) -> str:
+    """For a parameter's gradient. Colour alone must not carry this."""
+    verdict = judge_gradient(size, loss)
+    return f": {verdict}" if verdict in ("vanishing", "exploding") else ""
+
+
+def series_block(sizes: list[float | None], loss: float) -> str:
     """The gradient's size in each repetition, first to last."""
-    picked = [sizes[i] for i in np.linspace(0, len(sizes) - 1, min(len(sizes), 16)).round().astype(int)]
     ends = [cell(font("–" if size is None else number(size), size=10)) for size in (sizes[0], sizes[-1])]
-    swatches = [cell("", bgcolor=heat(size), width=max(5, 72 // len(picked))) for size in picked]
+    swatches = [cell("", bgcolor=heat(size, loss), width=max(5, 48 // len(sizes))) for size in sizes]
     return table([[ends[0], *swatches, ends[1]]], spacing=1, padding=1)
 
 
-def row(caption: str, block: str, anchor: str) -> list[str]:
-    """A captioned row of a box. A page finds it by its anchor."""
-    colour = VALUE_INK if caption == "value" else GRAD_INK
-    return [
-        cell(font(caption + " ", colour, 9), align="RIGHT"),
-        cell(block, colspan=COLUMNS - 1, id=anchor),
-    ]
+def caption(text: str) -> str:
+    return cell(font(f" {text} ", GRAD_INK if "grad" in text else VALUE_INK, 9), align="RIGHT")
 
 
-def legend(roles: Iterable[Role], scale: bool, notes: list[str]) -> str:
+def legend(roles: Iterable[EntryRole], scale: bool, notes: list[str]) -> str:
     size = {"border": 1, "width": 60, "height": 18, "fixedsize": "TRUE"}  # or a long note would stretch them
     keys = [cell(font(role.value, size=9), bgcolor=FILLS[role], color=BORDERS[role], **size) for role in roles]
-    if scale:
-        powers = range(FAINTEST, STRONGEST + 1, 2)
-        steps = [cell(font(f"1e{p}" if p else "1", size=9), bgcolor=heat(10.0**p), width=28) for p in powers]
-        keys += [cell(font("  gradient size (rms)", GREY, 9)), cell(table([steps], padding=2))]
     rows = [[cell(table([keys], spacing=4, padding=1))]] if keys else []
-    return table([[cell("", height=10)], *rows, *[[cell(font(note, GREY, 10))] for note in notes]], padding=1)
+    if scale:
+        sizes = {"less": TINY / 2, "1e-6": 1e-6, "1e-3": 1e-3, "1": 1.0, "1e3": 1e3, "more": 2 * HUGE}
+        steps = [cell(font("gradient size (rms) ", GREY, 9)), *[patch(text, heat(x)) for text, x in sizes.items()]]
+        rows.append([cell(table([steps], padding=2))])
+    lines = [line for note in notes for line in textwrap.wrap(note, 90)]
+    return table([[cell("", height=10)], *rows, *[[cell(font(line, GREY, 10))] for line in lines]], padding=1)

@@ -13,7 +13,7 @@ from ..nn import Module
 from ..ops.elementwise import MUL
 from ..ops.products import LINEAR
 from ..recording.recorder import recording
-from ..recording.trace import Entry, Role, Trace
+from ..recording.trace import Entry, EntryRole, Trace
 from . import labels
 from .labels import FONT, GREY, font
 from .picture import Picture
@@ -43,7 +43,7 @@ def _layers(trace: Trace, x: Tensor) -> list[Layer]:
     sizes = [(value.args[0].shape[-1], value.shape[-1]) for value in linears]
     in_a_row = all(before[1] == after[0] for before, after in itertools.pairwise(sizes))
     weighted = [
-        value for value in trace.values if any(o.role is Role.PARAMETER and o.data.ndim > 1 for o in value.inputs)
+        value for value in trace.values if any(o.role is EntryRole.PARAMETER and o.data.ndim > 1 for o in value.inputs)
     ]
     if not linears or not in_a_row or weighted != linears:
         raise ValueError("draw_network draws an MLP: Linear layers in a row. viz.draw takes any model")
@@ -52,7 +52,7 @@ def _layers(trace: Trace, x: Tensor) -> list[Layer]:
         if value.op is LINEAR:
             layers.append(Layer(np.ones(value.shape[-1], bool)))
         for operand in value.inputs if value.op is MUL else ():
-            if operand.role is Role.MASK:
+            if operand.role is EntryRole.MASK:
                 first_sample = np.broadcast_to(operand.data, value.shape).reshape(-1)[: len(layers[-1].kept)]
                 layers[-1].kept &= first_sample != 0
     return layers
@@ -76,7 +76,7 @@ def _add_panel(graph: Any, layers: list[Layer], thinned: bool) -> None:
     columns = []
     for level, layer in enumerate(layers):
         x, units = left + level * ACROSS, []
-        role = Role.INPUT if level == 0 else Role.RESULT
+        role = EntryRole.INPUT if level == 0 else EntryRole.RESULT
         for unit, kept in enumerate(layer.shown):
             name, alive = f"{side}_{level}_{unit}", kept or not thinned
             look = {"fillcolor": labels.FILLS[role] if level == 0 else labels.tint(labels.BLUE, 0.6)}
@@ -123,4 +123,4 @@ def draw_network(model: Module, x: Tensor) -> Picture:
     units = ["".join("●" if kept else "×" for kept in layer.kept[:64]) for layer in layers]
     width = max(map(len, units))
     rows = [f"layer {i}  {units[i]:{width}}  {_caption(layer, True)}" for i, layer in enumerate(layers)]
-    return Picture(graph.source, "\n".join(rows), engine="neato")
+    return Picture(graph.source, lambda: "\n".join(rows), engine="neato")

@@ -4,7 +4,14 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .console import printable
+
+if TYPE_CHECKING:
+    from .page import Explorer
 
 FORMATS = ("svg", "png", "pdf")
 MOST_BOXES = 2000
@@ -14,11 +21,39 @@ class RendererMissing(RuntimeError):
     """There is no Graphviz to lay a picture out. Saving it as .dot still works."""
 
 
+def run_graphviz(sources: list[str], format: str, engine: str = "dot") -> bytes:
+    """Lay out graphs, and give what Graphviz writes for one after the other."""
+    if shutil.which("dot"):
+        import graphviz
+
+        return bytes(graphviz.pipe(engine, format, "".join(sources).encode(), quiet=True))
+    try:
+        import pygraphviz
+    except ImportError as error:
+        raise RendererMissing(
+            f"drawing needs Graphviz: run `pip install pygraphviz`, or install your system's graphviz package ({error})"
+        ) from None
+    return b"".join(pygraphviz.AGraph(string=source).draw(format=format, prog=engine) for source in sources)
+
+
 class Picture:
     """A drawing. `.source` is its DOT, `str()` its text, and a notebook shows it inline."""
 
-    def __init__(self, source: str, text: str, boxes: int = 0, engine: str = "dot") -> None:
-        self.source, self._text, self._boxes, self._engine = source, text, boxes, engine
+    def __init__(
+        self,
+        source: str,
+        text: Callable[[], str],
+        boxes: int = 0,
+        engine: str = "dot",
+        explorer: Callable[[], Explorer] | None = None,
+    ) -> None:
+        self.source, self._text, self._boxes, self._engine, self._explorer = source, text, boxes, engine, explorer
+
+    def explorer(self) -> Explorer:
+        """The same computation as a page to click through. A notebook shows it inline."""
+        if self._explorer is None:
+            raise ValueError("this picture has no explorer; save it as .svg, .png, .pdf or .dot")
+        return self._explorer()
 
     def render(self, format: str = "svg") -> bytes:
         """The picture as the contents of an "svg", "png" or "pdf" file."""
@@ -31,31 +66,24 @@ class Picture:
             )
         # Twice the usual resolution keeps a PNG's small print sharp.
         source = self.source.replace("{", "{ dpi=144", 1) if format == "png" else self.source
-        if shutil.which("dot"):
-            import graphviz
-
-            return bytes(graphviz.pipe(self._engine, format, source.encode()))
-        try:
-            import pygraphviz
-        except ImportError as error:
-            raise RendererMissing(
-                "drawing needs Graphviz: run `pip install pygraphviz`, or install your system's graphviz package "
-                f"({error})"
-            ) from None
-        return bytes(pygraphviz.AGraph(string=source).draw(format=format, prog=self._engine))
+        return run_graphviz([source], format, self._engine)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write the picture as .svg, .png, .pdf or .dot, by the file's extension."""
+        """Write the picture as .svg, .png, .pdf or .dot, or its explorer as .html, by the file's extension."""
         path = Path(path)
         format = path.suffix[1:].lower()
+        if format in ("html", "htm"):
+            return self.explorer().save(path)
         if format not in (*FORMATS, "dot", "gv"):
-            raise ValueError(f"cannot tell the format of {str(path)!r}; end the name in .svg, .png, .pdf or .dot")
+            raise ValueError(
+                f"cannot tell the format of {str(path)!r}; end the name in .svg, .png, .pdf, .dot or .html"
+            )
         contents = self.render(format) if format in FORMATS else self.source.encode()
         path.write_bytes(contents)
         return path
 
     def __str__(self) -> str:
-        return self._text
+        return printable(self._text())
 
     __repr__ = __str__
 

@@ -1,112 +1,280 @@
-"""A trace as lines of a program, such as `h = relu(z)`. Transposes and bookkeeping get no lines of their own."""
+"""A trace as the lines of a program, such as `h = relu(z)`.
+
+Each op is on exactly one line. A call of one of the library's functions is one line, whatever ops it runs, and a
+transpose or a cast is written into the line that uses it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import ast
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
-from ..engine.primitives import EXPAND, RESHAPE
-from ..ops.products import MATMUL
-from ..ops.shape import PERMUTE
-from ..recording.names import Names
-from ..recording.trace import Entry, Group, Role, Trace, held, users_of
-from .formulas import Symbol, is_bookkeeping, is_transpose, literal, written
+from ..engine.op import Kind
+from ..engine.primitives import CAST, CLONE, EXPAND, RESHAPE
+from ..ops.products import LINEAR, MATMUL
+from ..ops.shape import PERMUTE, SLICE
+from ..ops.subscript import getitem, setitem
+from ..recording.calls import Keywords
+from ..recording.names import IN_A_CONTAINER, IN_THE_LIBRARY
+from ..recording.trace import BACKWARD, Entry, EntryRole, Group, Trace, held
+from .formulas import Symbol, applied, is_transpose, literal, without_ones, written
+from .notation import call, constant, defaults_of, is_default, subscript, text_of, tree_of
 
+MOST_OPS = 32  # on one line, apart from those that only rearrange
 LONGEST_INLINE = 6
+LONGEST_LIST = 4
+FEW = 32  # ops; with more, a reshape or an index that has no name is written into the line that uses it
+
+NameOf = Mapping[Entry, str]
 
 
-def _library_call(value: Entry) -> Group | None:
-    """The layer or the function of ours that ran this op, if the user's code did not."""
-    innermost = next((group for group in reversed(value.path) if not group.library), None)
-    if innermost is not None and innermost.is_our_layer:
-        return innermost
-    return value.path[-1] if value.path and value.path[-1].library else None
+@dataclass(eq=False, slots=True)
+class Statement:
+    ops: list[Entry]  # oldest first
+    path: tuple[Group, ...]  # the calls that it is inside
+    call: Group | None = None  # the call that it is
+    operands: list[Entry] = field(default_factory=list)  # the sources and the other lines' results that it reads
+    inlined: list[Statement] = field(default_factory=list)  # what was written into it; `ops` has their ops too
 
+    @property
+    def head(self) -> Entry:
+        """Its result."""
+        return self.ops[-1]
 
-class Statements:
-    def __init__(self, trace: Trace, exact: bool = False) -> None:
-        """Unless `exact`, the reshaping with which our own layers and functions go about their work is hidden."""
-        self.trace, self.exact = trace, exact
-        self.users = users = users_of(trace.values)
-        self.silent = {value for value in trace.values if value.inputs and self._is_silent(value)}
-        # The line of `y = reshape(matmul(W, x))` shows the product, not the reshape.
-        absorbing: set[Entry] = set()
-        for value in reversed(trace.values):
-            passes_on = self._is_private(value) and users[value][0][0] not in absorbing
-            if value in self.silent and (not passes_on or self._ends_call(value)):
-                absorbing.add(value)
-        self.inlined: dict[Entry, int] = {}  # and the length of the longest chain of inlined ops up to it
-        self.heads: list[Entry] = []  # the values that get a line
-        for value in trace.values:
-            if value.op is not None and self._is_private(value):
-                behind = 1 + max([self.inlined.get(operand, 0) for operand in value.inputs], default=0)
-                minor = value in self.silent or is_transpose(value.op, value.options)
-                if behind <= LONGEST_INLINE and (users[value][0][0] in absorbing or (minor and value not in absorbing)):
-                    self.inlined[value] = behind
-                    continue
-            if value.role is not Role.NUMBER:
-                self.heads.append(value)
+    @property
+    def main_ops(self) -> list[Entry]:
+        own = self.ops[sum(len(inner.ops) for inner in self.inlined) :] if self.call else self.ops
+        return [value for value in own if not rearranges(value)] or self.ops[-1:]
 
-    def _is_private(self, value: Entry) -> bool:
-        return not value.name and len(self.users[value]) == 1
-
-    def _is_silent(self, value: Entry) -> bool:
-        if is_bookkeeping(value.op, value.inputs[0].shape, value.shape):
+    @property
+    def is_plain(self) -> bool:
+        """Whether it reads best as the formula of its op, `x @ wᵀ + b`, and not as a call."""
+        if self.call is None:
             return True
-        if self.exact or value.op not in (RESHAPE, PERMUTE, EXPAND) or is_transpose(value.op, value.options):
+        main, *others = self.main_ops
+        assert main.op is not None
+        if self.call.arguments and not self._is_what_the_call_gave():
+            return True
+        if others or self.bypassed:
             return False
-        call = _library_call(value)
-        return any(call in other.path for other in (value.inputs[0], *[user for user, _ in self.users[value]]))
+        short = main.op.formula or main.op in (LINEAR, SLICE, CAST) or is_transpose(main.op, main.options)
+        return bool(short or not self.call.arguments or (main.op.kind is Kind.ELEMENTWISE and not rearranges(main)))
 
-    def _ends_call(self, value: Entry) -> bool:
-        """Whether this gives an op's result its final shape, as a product with a vector drops a dimension of 1."""
-        call, source = _library_call(value), value.inputs[0]
-        leaves_call = call in source.path and call not in self.users[value][0][0].path
-        return source.op is not None and (leaves_call or (source.op is MATMUL and value.data.ndim < source.data.ndim))
+    def _is_what_the_call_gave(self) -> bool:
+        """It is not after a write through a view, which changes the tensor behind the view."""
+        assert self.call is not None
+        if self.call.function is setitem:
+            return self.head.inputs[0] is self.call.passed[0] and self.head.op is not None and bool(self.head.op.update)
+        return self.head in self.call.results
 
-    def is_tail(self, value: Entry) -> bool:
-        """Whether this is bookkeeping on an op that is written on the same line."""
-        return value in self.silent and value.inputs[0] in self.inlined
+    @property
+    def bypassed(self) -> list[Entry]:
+        """The arguments of its call that the library reached behind."""
+        return [value for value in self.head.after if self.call and value in self.call.passed]
 
-    def main_op(self, value: Entry) -> Entry:
-        while self.is_tail(value):
-            value = value.inputs[0]
-        return value
 
-    def head_for(self, value: Entry) -> Entry:
-        """The value on whose line this one is written."""
-        while value in self.inlined or value.role is Role.NUMBER:
-            value = self.users[value][0][0]
-        return value
+def rearranges(value: Entry) -> bool:
+    """Whether an op gives the numbers that it got."""
+    return value.op is not None and (value.op in (RESHAPE, PERMUTE, EXPAND, CAST, CLONE) or value.op.checks)
 
-    def heads_behind(self, value: Entry) -> Iterator[Entry]:
-        if value in self.inlined:
-            yield from self.operands(value)
-        elif value.role is not Role.NUMBER:
-            yield value
 
-    def operands(self, value: Entry) -> Iterator[Entry]:
-        """The heads that a value's line mentions."""
-        for operand in value.inputs:
-            yield from self.heads_behind(operand)
+def _is_bookkeeping(value: Entry) -> bool:
+    if value.op in (RESHAPE, EXPAND):
+        return without_ones(value.shape) == without_ones(value.inputs[0].shape)
+    return rearranges(value) and value.op is not PERMUTE
 
-    def symbol(self, value: Entry, names: Names) -> Symbol:
-        """How other lines refer to a value."""
-        if value.role is Role.NUMBER:
-            return literal(value.data)
-        if value not in self.inlined:
-            symbol = Symbol(names[value], value.shape, value.data.dtype, reads=(value,))
-            symbol.known = value.data if held(value.data) and value.data.dtype.kind in "iu" else None
-            return symbol
-        if value in self.silent:
-            return self.symbol(value.inputs[0], names).reshaped(value.shape)
-        return self._expression(value, names)
 
-    def _expression(self, value: Entry, names: Names) -> Symbol:
+def is_named_by_user(value: Entry) -> bool:
+    return value.name_rank < IN_THE_LIBRARY or value.name_rank == IN_A_CONTAINER
+
+
+def _place(value: Entry) -> tuple[Group, ...]:
+    return value.path[:-1] if value.path and value.path[-1].library else value.path
+
+
+def statements_of(trace: Trace, open_library: bool = False) -> list[Statement]:
+    """With `open_library`, the ops inside the library's functions get lines of their own."""
+    ops = [value for value in trace.values if value.op is not None]
+    readers: dict[Entry, list[Entry | None]] = {value: [None] for value in trace.results}
+    for value in ops:
+        for operand in (*value.inputs, *value.after):
+            readers.setdefault(operand, []).append(value)
+    lines = _whole_calls(ops, readers, 1 if open_library else MOST_OPS)
+    for value in ops:
+        lines.setdefault(value, Statement([value], value.path))
+    statements = [lines[value] for value in ops if lines[value].head is value]
+    absorbed = set()
+    for statement in statements:
+        for operand in [operand for value in statement.ops for operand in value.inputs]:
+            other = lines.get(operand, statement)
+            if other is not statement and len(readers[operand]) == 1 and _fits_into(other, statement, len(ops) > FEW):
+                statement.ops = other.ops + statement.ops
+                statement.inlined.append(other)
+                absorbed.add(other)
+    statements = [statement for statement in statements if statement not in absorbed]
+    for statement in statements:
+        own = set(statement.ops)
+        read = [operand for value in statement.ops for operand in (*value.inputs, *value.after)]
+        statement.operands = [x for x in dict.fromkeys(read) if x not in own and x.role is not EntryRole.NUMBER]
+    return statements
+
+
+def _whole_calls(ops: list[Entry], readers: dict[Entry, list[Entry | None]], most: int) -> dict[Entry, Statement]:
+    """A line for each call of a function or a layer of ours that has one result, and no calls within it."""
+    members: dict[Group, list[Entry]] = {}
+    for value in ops:
+        if value.path and (value.path[-1].library or value.path[-1].is_our_layer):
+            members.setdefault(value.path[-1], []).append(value)
+    outer = {group for path in {value.path for value in ops} for group in path[:-1]}
+    lines: dict[Entry, Statement] = {}
+    for group, values in members.items():
+        inside = set(values)
+        statement = Statement(values, _place(values[0]), group)
+        private = all(inside.issuperset(readers.get(value, ())) for value in values[:-1])
+        if (
+            private
+            and group not in outer
+            and len(statement.main_ops) <= most
+            and len(values) <= 2 * MOST_OPS
+            and not group.returns_several
+        ):
+            lines |= dict.fromkeys(values, statement)
+    return lines
+
+
+def _fits_into(earlier: Statement, later: Statement, crowded: bool) -> bool:
+    """Whether a line that only `later` reads is better written as a part of it. No op moves to another module."""
+    value = earlier.head
+    if is_named_by_user(value) or len(earlier.ops) > LONGEST_INLINE or later.head.role is EntryRole.EVENT:
+        return False
+    if earlier.path != later.path:
+        return False
+    picks = earlier.call is not None and earlier.call.function is getitem or value.op is SLICE
+    if crowded and value.line == later.head.line and (picks or all(map(rearranges, earlier.ops))):
+        return len(later.head.inputs) <= LONGEST_LIST
+    if all(map(rearranges, earlier.ops)):
+        ours = earlier.call is None and bool(value.path) and (value.path[-1].library or value.path[-1].is_our_layer)
+        return ours or all(_is_bookkeeping(each) or is_transpose(each.op, each.options) for each in earlier.ops)
+    # The line of `y = W @ x` shows the product, and not the reshape that ends it.
+    return later.call is None and earlier.call is None and later.head.op is RESHAPE and value.op is MATMUL
+
+
+def name_symbol(value: Entry, names: NameOf) -> Symbol:
+    if value.role is EntryRole.NUMBER:
+        return literal(value.data)
+    symbol = Symbol(names[value], value.shape, value.dtype, value.stored)
+    symbol.known = value.data if held(value.stored) and value.dtype.kind in "iu" else None
+    return symbol
+
+
+def symbols_of(statement: Statement, names: NameOf) -> dict[Entry, Symbol]:
+    """The formula of each op on a line, and the name of all that they read."""
+    symbols: dict[Entry, Symbol] = {}
+    for value in statement.ops:
         assert value.op is not None
-        operands = [self.symbol(operand, names) for operand in value.inputs]
-        if is_bookkeeping(value.op, operands[0].shape if operands else (), value.shape):
-            return Symbol(f"{value.op.name}({operands[0]})", value.shape, value.data.dtype)
-        return written(value.op, operands, value.options, value.shape, value.data.dtype)
+        for operand in value.inputs:
+            if operand not in symbols:
+                symbols[operand] = name_symbol(operand, names)
+        operands = [symbols[operand] for operand in value.inputs]
+        symbols[value] = symbol = written(value.op, operands, value.options, value.shape, value.dtype)
+        if symbol.stored is None and held(value.stored) and symbol.shape == value.shape:
+            symbol.stored = value.stored
+        if value.name and value is not statement.head:
+            symbol._named(value.name)
+    return symbols
 
-    def line(self, value: Entry, names: Names) -> str:
-        return names[value] if value.op is None else f"{names[value]} = {self._expression(self.main_op(value), names)}"
+
+def backward_symbols(statement: Statement, names: NameOf) -> dict[Entry, Symbol]:
+    """The same for the backward pass, in which the line's result has its name."""
+    symbols, value = symbols_of(statement, names), statement.head
+    symbols[value] = name_symbol(value, names)
+    while value.op is RESHAPE and value.inputs[0] in statement.ops and not rearranges(value.inputs[0]):
+        symbols[value.inputs[0]] = applied(RESHAPE, (symbols[value],), {"shape": value.inputs[0].shape})
+        value = value.inputs[0]
+    return symbols
+
+
+def right_side(statement: Statement, names: NameOf, brief: bool = False) -> ast.expr:
+    """With `brief`, a long list of tensors shows only its ends."""
+    head, symbols = statement.head, symbols_of(statement, names)
+    calls = [inner for inner in statement.inlined if not inner.is_plain]
+    given = {id(symbols[inner.head]): right_side(inner, names, brief) for inner in calls}
+    if statement.is_plain:
+        tree = tree_of(symbols[head], given)
+        if head.op is CAST and head.inputs[0].dtype.kind == "f" == head.dtype.kind:  # which a formula leaves out
+            return call(ast.Attribute(tree, "to"), constant(head.dtype))
+        if head.op is CLONE:
+            return call("clone", tree)
+        for part in ast.walk(tree) if brief and len(head.inputs) > LONGEST_LIST else ():
+            if isinstance(part, ast.List):
+                part.elts = shortened(part.elts)
+        return tree
+    assert statement.call is not None
+    inlined = {value: tree_of(symbols[value], given) for value in statement.call.passed if value in statement.ops}
+    return call_tree(statement.call, statement.operands, names, inlined, brief)
+
+
+def line_of(statement: Statement, names: NameOf, brief: bool = False) -> str:
+    head = statement.head
+    if head.op is BACKWARD:
+        return f"{', '.join(names[loss] for loss in head.after)}.backward()"
+    if head.role is EntryRole.EVENT:
+        return f"{head.name or type(head.options['optimizer']).__name__}.step()"
+    return f"{names[head]} = {text_of(right_side(statement, names, brief))}"
+
+
+def shortened(trees: list[ast.expr], most: int = LONGEST_LIST) -> list[ast.expr]:
+    return trees if len(trees) <= most else [trees[0], ast.Name("…"), trees[-1]]
+
+
+def call_tree(
+    group: Group, operands: list[Entry], names: NameOf, trees: Mapping[Entry, ast.expr], brief: bool = True
+) -> ast.expr:
+    """A call as it was made. One of ours shows the settings that are not its defaults, and any other only tensors."""
+
+    def argument(thing: Any) -> ast.expr:
+        if isinstance(thing, Entry):
+            return trees.get(thing) or tree_of(name_symbol(thing, names))
+        if isinstance(thing, Keywords):
+            return ast.Dict([constant(key) for key, _ in thing], [argument(item) for _, item in thing])
+        if isinstance(thing, list | tuple):
+            items = list(map(argument, thing))
+            items = shortened(items) if brief and any(isinstance(item, Entry) for item in thing) else items
+            return ast.List(items) if isinstance(thing, list) else ast.Tuple(items)
+        return constant(thing)
+
+    if not group.arguments:  # from a tensor's graph, which does not know how the call was written
+        return call(group.title, *shortened([argument(value) for value in operands], 2 * LONGEST_LIST))
+    if group.function in (getitem, setitem):
+        whole, key, *written = group.arguments.values()
+        parts = [x if isinstance(x, slice) else argument(x) for x in (key if isinstance(key, tuple) else [key])]
+        if not written:
+            return subscript(argument(whole), parts)
+        return call(ast.Attribute(subscript(ast.Attribute(argument(whole), "at"), parts), "set"), argument(written[0]))
+    defaults = defaults_of(group.function) if group.function else {}
+    positional: list[Any] = []
+    keywords: dict[str, Any] = {}
+    in_order = True  # once an argument is left out, the later ones need their names
+    for name, thing in group.arguments.items():
+        if name.startswith("**"):
+            keywords |= dict(thing) if isinstance(thing, Keywords) else {}
+        elif name.startswith("*"):
+            positional += thing if isinstance(thing, tuple) else [thing]
+            in_order = False
+        elif is_default(defaults, name, thing):
+            in_order = False
+        elif not group.library or (in_order and (name not in defaults or isinstance(thing, Entry))):
+            positional.append(thing)
+        else:
+            keywords[name], in_order = thing, False
+    if not group.library:
+        positional = [thing for thing in positional if _holds_tensors(thing)]
+        keywords = {name: thing for name, thing in keywords.items() if _holds_tensors(thing)}
+    named = [ast.keyword(str(name), argument(thing)) for name, thing in keywords.items()]
+    return ast.Call(ast.Name(group.title), list(map(argument, positional)), named)
+
+
+def _holds_tensors(thing: Any) -> bool:
+    return isinstance(thing, Entry) or (isinstance(thing, list | tuple) and any(map(_holds_tensors, thing)))

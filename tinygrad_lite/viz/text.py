@@ -2,37 +2,55 @@
 
 from __future__ import annotations
 
-from ..recording.trace import Group
-from .diagram import Diagram
+from ..recording.trace import EntryRole
+from . import readings
+from .diagram import Box, Diagram, Frame, caption_of
 from .figures import in_a_line, number
-from .fold import Box, Loop
 
 
 def _reading_order(diagram: Diagram) -> list[Box]:
-    """Each source comes just before the first op that uses it, or before the loop that this op is in."""
-    starts = {group: diagram.ids[box] for box in reversed(diagram.boxes) if box.head.op for group in box.path}
+    """Each source comes just before the first op that uses it, or before the frame that this op is in."""
+    starts = {frame: diagram.ids[box] for box in reversed(diagram.boxes) if box.blocks for frame in box.frames}
     places = dict(diagram.ids)
     for tail, head, _ in sorted(diagram.arrows, key=lambda arrow: -diagram.ids[arrow.head]):
-        if tail.head.op is None:
-            loops = [group for group in head.path if isinstance(group, Loop) and group not in tail.path]
-            places[tail] = starts[loops[0]] if loops else diagram.ids[head]
-    return sorted(diagram.boxes, key=lambda box: (places[box], box.head.op is not None, len(box.path)))
+        if not tail.blocks:
+            entered = [frame for frame in _headed(head) if frame not in tail.frames]
+            places[tail] = starts[entered[0]] if entered else diagram.ids[head]
+    return sorted(diagram.boxes, key=lambda box: (places[box], bool(box.blocks), len(_headed(box))))
+
+
+def _headed(box: Box) -> list[Frame]:
+    """The frames that get a heading."""
+    return [frame for frame in box.frames if frame.group is None or frame.group.kernel or frame.group.phase]
+
+
+def _heading(frame: Frame) -> str:
+    return f"×{frame.times:,}:" if frame.times else caption_of(block.group for block in frame.blocks) + ":"
+
+
+def table_of(rows: list[tuple[str, ...]], right: tuple[int, ...] = ()) -> list[str]:
+    """Rows in columns, without those that have only a heading. Those in `right` are set flush right."""
+    columns = [(place, column) for place, column in enumerate(zip(*rows, strict=True)) if any(column[1:])]
+    padded = [
+        [(text.rjust if place in right else text.ljust)(min(max(map(len, column)), 56)) for text in column]
+        for place, column in columns
+    ]
+    return ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
 
 
 def text_of(diagram: Diagram) -> str:
-    rows = [("", "shape", "value", "grad")]
-    loops: list[Group] = []
+    rows: list[tuple[str, ...]] = [("", "shape", "value", "grad", "about")]
+    fault = readings.box_holding(diagram, readings.origin_of_fault(diagram.trace))
+    entered: set[Frame] = set()
     for box in _reading_order(diagram):
-        frames = [group for group in box.path if isinstance(group, Loop) or group.kernel]
-        rows += [("  " * i + group.title + ":", "", "", "") for i, group in enumerate(frames) if group not in loops]
-        loops, value = loops + frames, diagram.outputs(box)[-1]
-        grad = "" if value.grad is None else in_a_line(value.grad, gradient=True)
-        if box.twins and (sizes := diagram.gradient_sizes(box))[0] is not None and sizes[-1] is not None:
-            grad = f"rms {number(sizes[0])} first, {number(sizes[-1])} last"
-        mark = "  <- NaN or inf starts here" if box is diagram.fault else ""
-        title = "  " * len(frames) + diagram.title(box) + mark
-        numbers = (box.twins and diagram.span(box)) or (in_a_line(value.data) if diagram.trace.has_numbers else "")
-        rows.append((title, "", "", "") if box.is_pile else (title, str(value.shape), numbers, grad))
-    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
-    padded = [[text.ljust(min(max(map(len, column)), 56)) for text in column] for column in columns]
-    return "\n".join(["  ".join(row).rstrip() for row in zip(*padded, strict=True)] + diagram.trace.notes)
+        frames, value = _headed(box), box.head
+        rows += [("  " * i + _heading(frame), "", "", "", "") for i, frame in enumerate(frames) if frame not in entered]
+        entered.update(frames)
+        grad = "" if value.stored_grad is None else in_a_line(value.grad, gradient=True)
+        if len(box.results) > 1 and None not in (sizes := readings.gradient_sizes(box)):
+            grad = f"rms {number(sizes[0] or 0.0)} first, {number(sizes[-1] or 0.0)} last"
+        title = "  " * len(frames) + diagram.title(box) + "  <- NaN or inf starts here" * (box is fault)
+        numbers = (readings.span(box) or in_a_line(value.data)) if readings.has_numbers(diagram, box) else ""
+        module = diagram.remarks(box)[0] if box.is_closed and diagram.remarks(box) else ""
+        rows.append((title, "" if value.role is EntryRole.EVENT else str(value.shape), numbers, grad, module))
+    return "\n".join(table_of(rows) + diagram.trace.notes)

@@ -1,0 +1,137 @@
+"""`summary`: a model's layers as a table."""
+
+from __future__ import annotations
+
+import html
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, overload
+
+from ..engine.op import Op, Options, Shape
+from ..nn import Module
+from ..ops.convolution import CONV, CONV_TRANSPOSE
+from ..ops.products import LINEAR, MATMUL
+from ..recording.recorder import Recorder
+from ..recording.restore import Restorer
+from ..recording.trace import Entry, EntryRole, Group
+from .console import printable
+from .drawing import check_depth
+from .formulas import Symbol, parts_of, plainly
+from .opening import forward_of
+from .text import table_of
+from .wording import short_settings
+
+HEADINGS = ("layer", "settings", "output shape", "parameters", "multiply-adds")
+
+
+class SummaryRow(NamedTuple):
+    """One call of a module. The counts include the modules within it."""
+
+    name: str  # its place in the model, such as "layer1.0.conv1"
+    type: str
+    level: int  # 0 for the model
+    settings: str
+    output_shapes: tuple[Shape, ...]
+    parameters: int
+    multiply_adds: int
+    repeated: bool  # whether an earlier row has the same module
+
+
+class Summary(Sequence[SummaryRow]):
+    """A row for each call of a module, and the totals. It prints as a table, and shows as one in a notebook."""
+
+    def __init__(self, rows: list[SummaryRow], parameters: int, trainable: int, parameter_bytes: int) -> None:
+        self._rows, self.multiply_adds = rows, rows[0].multiply_adds
+        self.parameters, self.trainable, self.parameter_bytes = parameters, trainable, parameter_bytes
+
+    @overload
+    def __getitem__(self, index: int) -> SummaryRow: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[SummaryRow]: ...
+    def __getitem__(self, index: int | slice) -> SummaryRow | list[SummaryRow]:
+        return self._rows[index]
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def _cells(self) -> Iterator[tuple[str, ...]]:
+        for row in self:
+            title = "  " * row.level + (f"{row.name}: {row.type}" if row.name else row.type)
+            shapes = ", ".join([*map(str, row.output_shapes[:3]), *["…"] * (len(row.output_shapes) > 3)])
+            parameters = "" if not row.parameters else "(shared)" if row.repeated else f"{row.parameters:,}"
+            yield title, row.settings, shapes, parameters, f"{row.multiply_adds:,}" if row.multiply_adds else ""
+
+    def _totals(self) -> list[str]:
+        size = (
+            f"{self.parameter_bytes / 1e6:.3g} MB" if self.parameter_bytes > 1e5 else f"{self.parameter_bytes:,} bytes"
+        )
+        return [
+            f"{self.parameters:,} parameters ({size}), of which {self.trainable:,} are trained",
+            f"{self.multiply_adds:,} multiply-adds in matrix products and convolutions, for these inputs",
+        ]
+
+    def __str__(self) -> str:
+        # The settings are long, so they go last, where they cannot push the numbers off a screen.
+        rows = [(title, *numbers, settings) for title, settings, *numbers in (HEADINGS, *self._cells())]
+        return printable("\n".join([*table_of(rows, right=(2, 3)), "", *self._totals()]))
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        def row(tag: str, cells: Sequence[str]) -> str:
+            styles = ["text-align:left;white-space:pre", *["text-align:left"] * 2, *["text-align:right"] * 2]
+            return "".join(f'<{tag} style="{s}">{html.escape(x)}</{tag}>' for s, x in zip(styles, cells, strict=True))
+
+        body = "".join(f"<tr>{row('td', cells)}</tr>" for cells in self._cells())
+        return f"<table><tr>{row('th', HEADINGS)}</tr>{body}</table><p>{'<br>'.join(self._totals())}</p>"
+
+
+def _products(op: Op, shapes: list[Shape], result: Shape, options: Options, dtypes: list[Any]) -> int:
+    """The multiply-adds of one op: for each number of a product, the length of the sum that gives it."""
+    if op in (MATMUL, LINEAR):
+        return math.prod(result) * shapes[0][-1]
+    if op in (CONV, CONV_TRANSPOSE):
+        return math.prod(result if op is CONV else shapes[0]) * math.prod(shapes[1][1:])
+    with plainly():
+        formula = forward_of(op, [Symbol("x", *kind) for kind in zip(shapes, dtypes, strict=True)], options)
+    parts = [(part, part.made) for part in (() if formula is None else parts_of(formula)) if part.made]
+    return sum(
+        _products(inner, [x.shape for x in operands], part.shape, settings, [x.dtype for x in operands])
+        for part, (inner, operands, settings) in parts
+    )
+
+
+def _multiply_adds(value: Entry) -> int:
+    if value.op is None or value.role is not EntryRole.RESULT:
+        return 0
+    args = value.stored_args
+    return _products(value.op, [x.shape for x in args], value.shape, value.options, [x.dtype for x in args])
+
+
+def summary(model: Module, *inputs: Any, depth: int | None = None, **keywords: Any) -> Summary:
+    """Run `model(*inputs, **keywords)`, and list each layer's settings, output shape, parameters and multiply-adds.
+
+    `depth` lists only that many levels of modules. Nothing changes.
+    """
+    check_depth(depth)
+    if not isinstance(model, Module):
+        raise TypeError(f"summary takes an nn.Module and its inputs, not {type(model).__name__}")
+    with Restorer(model, inputs, keywords) as restorer:
+        recorder = Recorder(restorer)
+        recorder.run(lambda: model(*inputs, **keywords))
+    calls, work = recorder.calls.modules, Counter[Group]()
+    for value in recorder.trace.everything:
+        work.update(dict.fromkeys(value.path, _multiply_adds(value)))
+    names = {id(module): name for name, module in model.named_modules()}
+    rows, seen = [], set()
+    for call, level in calls:
+        module = call.module
+        if depth is None or level <= depth:
+            shapes, count = tuple([x.shape for x in call.results]), sum(p.numel() for p in module.parameters())
+            name, repeated = names.get(id(module), ""), id(module) in seen
+            rows.append(SummaryRow(name, call.title, level, short_settings(call), shapes, count, work[call], repeated))
+            seen.add(id(module))
+    sizes = [(p.numel(), p.requires_grad, p.dtype.itemsize) for p in model.parameters()]
+    total, trainable = sum(n for n, _, _ in sizes), sum(n for n, trained, _ in sizes if trained)
+    return Summary(rows, total, trainable, sum(n * width for n, _, width in sizes))
