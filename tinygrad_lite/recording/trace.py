@@ -40,9 +40,6 @@ class EntryRole(Enum):
     EVENT = "event"  # a BACKWARD or an UPDATE
 
 
-Role = EntryRole
-
-
 class Line(NamedTuple):
     """A line of the user's program."""
 
