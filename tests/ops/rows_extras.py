@@ -1,5 +1,7 @@
 """Searches, histograms and the rarer functions."""
 
+import itertools
+
 import numpy as np
 import scipy.special
 from table import Case, row
@@ -106,6 +108,12 @@ def _(d):
     shape = d.choice((3, 2), (2, 3))
     a, b = d.floats(shape, -0.4, 0.4) + np.eye(*shape) * [1, 2, 3][: shape[1]], d.floats(shape[:1] + d.choice((), (2,)))
     return Case(lambda a, b: lstsq(a, b).solution, lambda a, b: np.linalg.lstsq(a, b)[0], a, b)
+
+
+@row("cartesian_prod")
+def _(d):
+    vectors = [d.floats(d.integer(1, 3)) for _ in range(d.integer(2, 3))]
+    return Case(tl.cartesian_prod, lambda *vectors: np.array(list(itertools.product(*vectors))), *vectors)
 
 
 @row("cross")

@@ -12,6 +12,7 @@ from ..engine.errors import DTypeError, ShapeError
 from ..engine.tensor import Tensor
 from ..engine.writes import check_write
 from .arguments import axis_of
+from .create import meshgrid
 from .elementwise import elementwise
 from .factors import svd
 from .index import positions
@@ -59,6 +60,11 @@ def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, a
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """The `p`-norm of the difference."""
     return (input - other).norm(p)
+
+
+def cartesian_prod(*tensors: Tensor) -> Tensor:
+    """Every way to pick one element from each vector, one to a row."""
+    return stack(meshgrid(*tensors), -1).flatten(0, -2) if len(tensors) > 1 else tensors[0]
 
 
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
