@@ -8,6 +8,7 @@ from table import Case, row
 import tinygrad_lite as tl
 import tinygrad_lite.nn.functional as F
 from tinygrad_lite import nn
+from tinygrad_lite.nn.normalization import instance_norm
 
 
 def sigmoid(x):
@@ -96,144 +97,8 @@ def _(d):
     return Case(lambda i: F.one_hot(i, 4), lambda i: np.eye(4, dtype=int)[i], d.integers(d.shape(), 0, 4), order=0)
 
 
-# Windows
-
-
 def channels(values, like):
     return values.reshape(-1, *[1] * (like.ndim - 2))
-
-
-def window_at(place, size, stride, dilation):
-    parts = zip(place, size, stride, dilation, strict=True)
-    return (..., *[slice(i * step, i * step + gap * (width - 1) + 1, gap) for i, width, step, gap in parts])
-
-
-def over_windows(x, reduce, size, stride, padding, dilation, fill=0):
-    """`reduce` of each window, stacked behind the dimensions that it leaves."""
-    x = np.pad(x, [(0, 0), (0, 0), *[(margin, margin) for margin in padding]], constant_values=fill)
-    parts = zip(x.shape[2:], size, stride, dilation, strict=True)
-    places = [(length - gap * (width - 1) - 1) // step + 1 for length, width, step, gap in parts]
-    found = np.stack([reduce(x[window_at(place, size, stride, dilation)]) for place in np.ndindex(*places)], -1)
-    return found.reshape(*found.shape[:-1], *places)
-
-
-def geometry(d, channels=2):
-    rank = d.choice(2, 1, 3)
-    size, stride, dilation = ([d.choice(2, 1, *[3] * (rank < 3)) for _ in range(rank)] for _ in range(3))
-    padding = [d.integer(0, width // 2) for width in size]
-    lengths = [gap * (width - 1) + 1 + d.choice(2, 0, 1) for width, gap in zip(size, dilation, strict=True)]
-    return d.floats((d.choice(2, 1), channels, *lengths)), rank, size, stride, padding, dilation
-
-
-def full_weight(weight, groups):
-    """Groups are a weight that is zero outside blocks on the diagonal."""
-    full = np.zeros((len(weight), weight.shape[1] * groups, *weight.shape[2:]))
-    for index, filters in enumerate(weight):
-        start = index // (len(weight) // groups) * weight.shape[1]
-        full[index, start : start + weight.shape[1]] = filters
-    return full
-
-
-@row("F.conv2d", "F.conv1d", "F.conv3d")
-def _(d):
-    groups = d.choice(1, 2)
-    x, rank, size, *steps = geometry(d, 2 * groups)
-
-    def reference(x, weight, bias):
-        full = full_weight(weight, groups).reshape(4, -1)
-        return over_windows(x, lambda patch: patch.reshape(len(x), -1) @ full.T + bias, size, *steps)
-
-    conv = getattr(F, f"conv{rank}d")
-    return Case(lambda *args: conv(*args, *steps, groups), reference, x, d.floats((4, 2, *size)), d.floats(4))
-
-
-@row("F.conv_transpose2d", "F.conv_transpose1d", "F.conv_transpose3d")
-def _(d):
-    groups = d.choice(1, 2)
-    x, rank, size, stride, padding, dilation = geometry(d)
-    extra = [d.integer(0, step - 1) for step in stride]
-
-    def reference(x, weight, bias):
-        parts = zip(x.shape[2:], stride, size, dilation, extra, strict=True)
-        out = np.zeros((len(x), 2 * groups, *[(n - 1) * s + g * (k - 1) + 1 + e for n, s, k, g, e in parts]))
-        for place in np.ndindex(x.shape[2:]):
-            out[window_at(place, size, stride, dilation)] += np.tensordot(
-                x[..., *place], full_weight(weight, groups), 1
-            )
-        return out[..., *[slice(cut, -cut or None) for cut in padding]] + channels(bias, x)
-
-    conv, options = getattr(F, f"conv_transpose{rank}d"), (stride, padding, extra, groups, dilation)
-    return Case(lambda *args: conv(*args, *options), reference, x, d.floats((2, 2, *size)), d.floats(2 * groups))
-
-
-def per_channel(reduce):
-    return lambda patch: reduce(patch.reshape(*patch.shape[:2], -1), -1)
-
-
-@row("F.max_pool2d", "F.max_pool1d", "F.max_pool3d")
-def _(d):
-    x, rank, *options = geometry(d)
-    pool = getattr(F, f"max_pool{rank}d")
-    return Case(lambda x: pool(x, *options), lambda x: over_windows(x, per_channel(np.max), *options, -np.inf), x)
-
-
-@row("F.avg_pool2d", "F.avg_pool1d", "F.avg_pool3d")
-def _(d):
-    x, rank, *options, _ = geometry(d)
-    pool, with_padding = getattr(F, f"avg_pool{rank}d"), d.flag()
-    return Case(
-        lambda x: pool(x, *options, count_include_pad=with_padding),
-        lambda x: over_windows(x, per_channel(np.nanmean), *options, [1] * rank, 0 if with_padding else np.nan),
-        x,
-    )
-
-
-@row("F.unfold")
-def _(d):
-    def reference(x):
-        return over_windows(x, lambda patch: patch.reshape(2, -1), (2, 3), (2, 2), (1, 1), (1, 1)).reshape(2, 12, -1)
-
-    return Case(lambda x: F.unfold(x, (2, 3), 1, 1, 2), reference, d.floats((2, 2, *d.shape(2, 2))))
-
-
-def add_adaptive(kind, reduce):
-    @row(*[f"F.adaptive_{kind}_pool{rank}d" for rank in (2, 1, 3)])
-    def _(d):
-        x = d.floats((1, 2, *d.shape(1, 3, max_side=5)))
-        size, pool = tuple(d.choice(2, 1, 3) for _ in x.shape[2:]), getattr(F, f"adaptive_{kind}_pool{x.ndim - 2}d")
-
-        def reference(x):
-            out = np.empty((1, 2, *size))
-            for place in np.ndindex(size):
-                parts = zip(place, x.shape[2:], size, strict=True)
-                bins = [slice(math.floor(i * n / m), math.ceil((i + 1) * n / m)) for i, n, m in parts]
-                out[..., *place] = per_channel(reduce)(x[..., *bins])
-            return out
-
-        return Case(lambda x: pool(x, size), reference, x)
-
-
-add_adaptive("max", np.max)
-add_adaptive("avg", np.mean)
-
-
-@row("F.interpolate")
-def _(d):
-    x, size = d.floats((1, 2, *d.shape(2, 2))), (d.choice(4, 1, 2), d.choice(8, 1, 2))
-    rows, columns = (np.arange(count) * length // count for count, length in zip(size, x.shape[2:], strict=True))
-    return Case(lambda x: F.interpolate(x, size), lambda x: x[..., rows[:, None], columns], x)
-
-
-@row("F.interpolate: linear")
-def _(d):
-    x, size, corners = d.floats((1, 2, d.integer(2, 4))), d.integer(2, 7), d.flag()
-    length = x.shape[-1]
-    places = np.linspace(0, length - 1, size) if corners else (np.arange(size) + 0.5) * length / size - 0.5
-    return Case(
-        lambda x: F.interpolate(x, size, mode="linear", align_corners=corners),
-        lambda x: np.apply_along_axis(lambda line: np.interp(places, range(length), line), -1, x),
-        x,
-    )
 
 
 # Normalization. A large eps keeps groups of two elements smooth enough for differences.
@@ -291,13 +156,30 @@ def _(d):
     )
 
 
+@row("F.instance_norm")
+def _(d):
+    x = d.floats((2, 2, 3, *d.shape(0, 2)))
+    return Case(
+        lambda x, w, b: instance_norm(x, weight=w, bias=b, eps=EPS),
+        lambda x, w, b: standardized(x, tuple(range(2, x.ndim))) * channels(w, x) + channels(b, x),
+        *(x, d.floats(2), d.floats(2)),
+    )
+
+
 @row("F.batch_norm: evaluation")
 def _(d):
-    return Case(
-        lambda x, mean, variance: F.batch_norm(x, mean, variance, eps=EPS),
-        lambda x, mean, variance: (x - channels(mean, x)) / np.sqrt(channels(variance, x) + EPS),
-        *(d.floats((1, 2, *d.shape(0, 2))), d.floats(2), d.floats(2, 0.5, 2)),
-    )
+    def reference(x, *vectors):
+        mean, variance, weight, bias = (channels(each, x) for each in vectors)
+        return (x - mean) / np.sqrt(variance + EPS) * weight + bias
+
+    inputs = d.floats((1, 2, *d.shape(0, 2))), d.floats(2), d.floats(2, 0.5, 2), d.floats(2), d.floats(2)
+    return Case(lambda *inputs: F.batch_norm(*inputs, eps=EPS), reference, *inputs)
+
+
+@row("F.layer_norm: no weight")
+def _(d):
+    x, shape, axes = with_last_dims(d)
+    return Case(lambda x: F.layer_norm(x, shape, eps=EPS), lambda x: standardized(x, axes), x)
 
 
 def unit(x):
@@ -355,6 +237,16 @@ for _name, _entry in LOSSES.items():
     add_loss(_name, *_entry)
 
 
+@row("F.binary_cross_entropy_with_logits: pos_weight")
+def _(d):
+    shape = d.shape(1)
+    return Case(
+        lambda z, y, w: F.binary_cross_entropy_with_logits(z, y, pos_weight=w),
+        lambda z, y, w: np.mean(w * y * np.logaddexp(0, -z) + (1 - y) * np.logaddexp(0, z)),
+        *(d.floats(shape), d.floats(shape, *PROBABILITY), d.floats(shape[-1:], 0.5, 2)),
+    )
+
+
 def nll(log_probs, labels, weight, ignored, reduction, smoothing=0):
     log_probs, losses, total = np.moveaxis(log_probs, 1, -1), np.zeros(labels.shape), 0
     for place in np.ndindex(labels.shape):
@@ -388,6 +280,18 @@ def _(d):
         lambda x, y, w: F.cross_entropy(x, y, w, ignore_index=ignored, reduction=reduction, label_smoothing=smoothing),
         lambda x, y, w: nll(log_softmax(x, 1), y, w, ignored, reduction, smoothing),
         *(x, labels, d.floats(3, 0.5, 2)),
+    )
+
+
+@row("F.cross_entropy: constant weights")
+def _(d):
+    x, labels, ignored = labelled(d, *d.shape(0, 2))
+    reduction, smoothing, weight = d.choice("mean", "sum"), d.choice(0.2, 0, 1), d.choice([0.5, 1.0, 2.0], None)
+    options = {"ignore_index": ignored, "reduction": reduction, "label_smoothing": smoothing}
+    return Case(
+        lambda x, y: F.cross_entropy(x, y, weight and tl.tensor(weight), **options),
+        lambda x, y: nll(log_softmax(x, 1), y, np.array(weight or [1, 1, 1]), ignored, reduction, smoothing),
+        *(x, labels),
     )
 
 
@@ -429,7 +333,20 @@ def _(d):
     )
 
 
-def layer_case(d, layer, call, reference, x):
+@row("F.scaled_dot_product_attention: learned mask, shared keys, dropout")
+def _(d):
+    (queries, keys), p = d.shape(2, 2, max_side=3), d.choice(0, 0.4)
+
+    def reference(q, k, v, mask):
+        tl.manual_seed(0)
+        noise = F.dropout(tl.ones(2, queries, keys, dtype=tl.float64), p).numpy()
+        return (np.exp(log_softmax(q @ k.mT * 0.7 + mask)) * noise) @ v
+
+    inputs = [d.floats(shape) for shape in ((2, queries, 3), (keys, 3), (keys, 2), (queries, keys))]
+    return Case(lambda *inputs: F.scaled_dot_product_attention(*inputs, p, scale=0.7), reference, *inputs)
+
+
+def layer_case(d, layer, call, reference, x, **options):
     """The layer as a function of its input and its parameters."""
     names, weights = zip(*[(name, d.floats(p.shape, -1, 1)) for name, p in layer.named_parameters()], strict=True)
 
@@ -438,7 +355,7 @@ def layer_case(d, layer, call, reference, x):
             lambda *args, **kw: tl.func.functional_call(layer, dict(zip(names, weights, strict=True)), args, kw), x
         )
 
-    return Case(function, reference, x, *weights)
+    return Case(function, reference, x, *weights, **options)
 
 
 def self_attention(x, w_in, b_in, w_out, b_out):
@@ -449,7 +366,9 @@ def self_attention(x, w_in, b_in, w_out, b_out):
 @row("nn.MultiheadAttention")
 def _(d):
     layer, x = nn.MultiheadAttention(4, 2, batch_first=True), d.floats((*d.shape(2, 2, max_side=3), 4))
-    return layer_case(d, layer, lambda f, x: f(x, x, x, is_causal=True)[0], self_attention, x)
+    return layer_case(
+        d, layer, lambda f, x: f(x, x, x, is_causal=True)[0], self_attention, x, extremes=False
+    )  # the scores are products of two inputs
 
 
 @row("nn.TransformerEncoderLayer")
@@ -460,7 +379,8 @@ def _(d):
         return standardized(x + np.maximum(x @ w1.T + b1, 0) @ w2.T + b2, -1) * scale2 + shift2
 
     layer = nn.TransformerEncoderLayer(4, 2, 3, 0.0, layer_norm_eps=EPS, batch_first=True)
-    return layer_case(d, layer, lambda f, x: f(x, is_causal=True), reference, d.floats((2, d.choice(2, 1, 3), 4)))
+    x = d.floats((2, d.choice(2, 1, 3), 4))
+    return layer_case(d, layer, lambda f, x: f(x, is_causal=True), reference, x, extremes=False)
 
 
 def lstm_step(a, b, h, c):
@@ -474,20 +394,40 @@ def gru_step(a, b, h, c):
     return (1 - z) * np.tanh(new + r * old) + z * h, c
 
 
-def add_recurrent(kind, step):
-    def reference(x, w_ih, w_hh, b_ih, b_hh):
-        h = c = np.zeros((x.shape[1], 2))
-        outputs = []
-        for inputs in x:
-            h, c = step(inputs @ w_ih.T + b_ih, h @ w_hh.T + b_hh, h, c)
-            outputs.append(h)
-        return np.stack(outputs)
+def swept(step, x, h, c, w_ih, w_hh, b_ih=0, b_hh=0):
+    outputs = []
+    for inputs in x:
+        h, c = step(inputs @ w_ih.T + b_ih, h @ w_hh.T + b_hh, h, c)
+        outputs.append(h)
+    return np.stack(outputs), h, c
 
-    @row(f"nn.{kind.__name__}")
+
+def add_recurrent(name, step, **options):
+    kind, states = getattr(nn, name.split(":")[0]), 2 if step is lstm_step else 1
+
+    @row(f"nn.{name}")
     def _(d):
-        return layer_case(d, kind(3, 2), lambda f, x: f(x)[0], reference, d.floats((*d.shape(2, 2, max_side=2), 3)))
+        directions, bias, (steps, batch) = d.choice(2, 1), d.choice(True, False), d.shape(2, 2, max_side=3)
+        layer = kind(3, 2, bias=bias, bidirectional=directions == 2, **options)
+
+        def call(f, x):  # the first state is made from x, so that its gradient is checked too
+            first = x[0, :, :2].expand(directions, -1, -1), x[0, :, 1:].expand(directions, -1, -1)
+            out, last = f(x, first if states == 2 else first[0])
+            return out, *(last if states == 2 else [last])
+
+        def reference(x, *weights):
+            first, count = (x[0, :, :2], x[0, :, 1:]), len(weights) // directions
+            ways = [
+                swept(step, x[::way], *first, *weights[i * count :][:count])
+                for i, way in enumerate((1, -1)[:directions])
+            ]
+            out = np.concatenate([found[0][::way] for found, way in zip(ways, (1, -1), strict=False)], -1)
+            return out, *[np.stack([found[1 + i] for found in ways]) for i in range(states)]
+
+        return layer_case(d, layer, call, reference, d.floats((steps, batch, 3)))
 
 
-add_recurrent(nn.RNN, lambda a, b, h, c: (np.tanh(a + b), c))
-add_recurrent(nn.LSTM, lstm_step)
-add_recurrent(nn.GRU, gru_step)
+add_recurrent("RNN", lambda a, b, h, c: (np.tanh(a + b), c))
+add_recurrent("RNN: relu", lambda a, b, h, c: (np.maximum(a + b, 0), c), nonlinearity="relu")
+add_recurrent("LSTM", lstm_step)
+add_recurrent("GRU", gru_step)

@@ -50,9 +50,10 @@ def test_activations_do_not_overflow(function):
     assert function(tl.tensor(values)).isfinite().all() and grad_of(function, values).isfinite().all()
 
 
-def test_inplace_is_stored_by_a_function_and_a_hint_to_a_layer():
+def test_inplace_writes_to_the_input():
     x = tl.tensor([-1.0, 1.0])
-    assert nn.ReLU(inplace=True)(x).tolist() == [0, 1] and x.tolist() == [-1, 1]
+    assert nn.ReLU(inplace=True)(x).tolist() == [0, 1] and x.tolist() == [0, 1]
+    x = tl.tensor([-1.0, 1.0])
     assert F.leaky_relu(x, 0.5, inplace=True) is x and x.tolist() == [-0.5, 1]
     assert grad_of(lambda x: F.relu(x * 2, inplace=True), [-1, 1]).tolist() == [0, 2]
 
@@ -183,7 +184,7 @@ X = tl.ones(2, 3, 4)
         (lambda: nn.MultiheadAttention(4, 3), "multiple"),
         (lambda: nn.MultiheadAttention(4, 2)(X, X, X, tl.ones(2, 3).bool()), r"\(3, 2\), not \(2, 3\)"),
         (lambda: F.scaled_dot_product_attention(X, X, X, tl.ones(3, 3).long()), r"\.bool\(\)"),
-        (lambda: F.interpolate(X, 2, mode="bicubic"), "mode"),
+        (lambda: F.interpolate(X, 2, mode="cubic"), "mode"),
         (lambda: nn.Embedding(2, 2, sparse=True), "not supported"),
         (lambda: rnn.pack_padded_sequence(X, [1, 2, 2]), "enforce_sorted"),
         (lambda: rnn.pack_padded_sequence(X, [3, 2, 2]), "from 1 to 2"),

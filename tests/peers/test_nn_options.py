@@ -184,7 +184,7 @@ def test_starting_weights_have_pytorchs_distribution(build):
         assert ks_2samp(one, other).pvalue > 1e-4 if np.ptp(other) else (one == other).all(), name
 
 
-LEFT_OUT = {"size_average", "reduce", "_stacklevel", "out", "antialias", "custom_encoder", "custom_decoder"}
+LEFT_OUT = {"size_average", "reduce", "_stacklevel", "out", "custom_encoder", "custom_decoder"}
 CHANGED = {"training", "error_if_nonfinite", "activation"}
 
 
@@ -202,6 +202,7 @@ def test_argument_names_order_and_defaults():
             found, expected = (inspect.signature(x).parameters for x in (ours, theirs))
         except ValueError:  # built into PyTorch, without a signature
             continue
+        found = {name: p for name, p in found.items() if name != "old"}  # size_average and reduce
         if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in (*found.values(), *expected.values())):
             continue
         wanted = [name for name in expected if name not in LEFT_OUT and name not in ("min_value", "max_value")]

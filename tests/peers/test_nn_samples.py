@@ -37,7 +37,6 @@ REFUSED = (
     "needs dim, along which",
     "sparse and scale_grad_by_freq",
     "interpolate: mode must be one of",
-    "unexpected keyword argument 'antialias'",
 )
 
 

@@ -6,19 +6,65 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from ..engine.dispatch import promote_and_apply
 from ..engine.dtypes import DType, boolean
 from ..engine.errors import DTypeError, ShapeError
+from ..engine.op import Op, Value, named
+from ..engine.primitives import SUM
 from ..engine.tensor import Tensor
 from ..ops.arguments import Device
 from ..ops.create import zeros
 from ..ops.index import pad, positions
-from ..ops.products import linear
+from ..ops.precision import in_float32
+from ..ops.products import MATMUL, linear
+from ..ops.reduce import SOFTMAX
 from ..ops.shape import broadcast_shapes, cat
 from . import init
-from .dropout import check_options, dropout
+from .dropout import check_options, dropout, is_dropping
 from .linear import Linear
 from .module import Module
 from .parameter import blank
+
+
+def _weights(query: Value, key: Value, *penalty: Value, scale: float) -> Value:
+    """How much each query takes from each key. A query that may see no key takes nothing."""
+    scores = MATMUL(query * scale, key.mT)
+    return named("weights", SOFTMAX(scores + penalty[0] if penalty else scores, dims=(-1,)))
+
+
+def _weights_rule(g: Value, weights: Value, query: Value, key: Value, *penalty: Value, scale: float) -> list[Value]:
+    to_scores = named("δ", weights * (g - SUM(g * weights, dims=(-1,), keepdim=True)))
+    return [MATMUL(to_scores, key) * scale, MATMUL(to_scores.mT, query * scale), *[to_scores for _ in penalty]]
+
+
+def _attention(query: Value, key: Value, value: Value, *penalty: Value, scale: float) -> tuple[Value, Value]:
+    weights = _weights(query, key, *penalty, scale=scale)
+    return MATMUL(weights, value), weights
+
+
+def _attention_rule(
+    g: Value, out: Value, query: Value, key: Value, value: Value, *penalty: Value, scale: float, kept: Value = None
+) -> list[Value]:
+    weights = _weights(query, key, *penalty, scale=scale) if kept is None else kept
+    to_weights = named("ĝ", MATMUL(g, value.mT))
+    to_query, to_key, *to_penalty = _weights_rule(to_weights, weights, query, key, *penalty, scale=scale)
+    return [to_query, to_key, MATMUL(weights.mT, g), *to_penalty]
+
+
+# softmax(query @ key.mT * scale + penalty) @ value. The penalty is optional.
+ATTENTION = Op(
+    "attention",
+    lambda *inputs, scale: _attention(*inputs, scale=scale)[0],
+    joint_rule=_attention_rule,
+    keeping=_attention,
+    floating=True,
+    composed=True,
+    hint="the leading (batch and head) dimensions must broadcast",
+)
+# Its first half, for when the weights are wanted, or dropout multiplies them by its mask.
+ATTENTION_WEIGHTS = Op(
+    "attention_weights", _weights, joint_rule=_weights_rule, floating=True, composed=True, hint=ATTENTION.hint
+)
 
 
 def _penalty(mask: Tensor, dtype: DType) -> Tensor:
@@ -34,15 +80,29 @@ def causal_mask(queries: int, keys: int, dtype: DType) -> Tensor:
     return _penalty(positions(keys) > positions(queries, 1), dtype)
 
 
-def _weights(query: Tensor, key: Tensor, penalties: Sequence[Tensor], p: float, scale: float | None = None) -> Tensor:
-    """How much each query takes from each key. A query that may see no key takes nothing."""
-    scores = (query * (max(query.shape[-1], 1) ** -0.5 if scale is None else scale)) @ key.mT
-    if penalties:
-        penalty = sum(penalties[1:], penalties[0])
-        if broadcast_shapes(penalty.shape, scores.shape) != scores.shape:
-            raise ShapeError(f"attention: a mask of shape {penalty.shape} does not fit scores of shape {scores.shape}")
-        scores = scores + penalty
-    return dropout(scores.softmax(-1), p, training=True)
+@in_float32
+def _attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    penalties: Sequence[Tensor],
+    p: float,
+    scale: float | None = None,
+    need_weights: bool = False,
+) -> tuple[Tensor, Tensor | None]:
+    """The mixed values, and on request the weights."""
+    options = {"scale": max(query.shape[-1], 1) ** -0.5 if scale is None else float(scale)}
+    scores = (*broadcast_shapes(query.shape[:-2], key.shape[:-2]), query.shape[-2], key.shape[-2])
+    penalty = [sum(penalties[1:], penalties[0])] if penalties else []
+    if penalty and broadcast_shapes(penalty[0].shape, scores) != scores:
+        raise ShapeError(f"attention: a mask of shape {penalty[0].shape} does not fit scores of shape {scores}")
+    if not key.shape[-2]:  # softmax has no largest score to start from
+        weights = query @ key.mT
+    elif p or need_weights:
+        weights = dropout(promote_and_apply(ATTENTION_WEIGHTS, (query, key, *penalty), options), p, training=True)
+    else:
+        return promote_and_apply(ATTENTION, (query, key, value, *penalty), options), None
+    return weights @ value, weights if need_weights else None
 
 
 def scaled_dot_product_attention(
@@ -73,7 +133,7 @@ def scaled_dot_product_attention(
     penalties = [causal_mask(query.shape[-2], key.shape[-2], query.dtype)] if is_causal else []
     if attn_mask is not None:
         penalties.append(_penalty(~attn_mask if attn_mask.dtype == boolean else attn_mask, query.dtype))
-    return _weights(query, key, penalties, dropout_p, scale) @ value
+    return _attend(query, key, value, penalties, dropout_p, scale)[0]
 
 
 class MultiheadAttention(Module):
@@ -182,7 +242,7 @@ class MultiheadAttention(Module):
         attn_mask: Tensor | None = None,
         average_attn_weights: bool = True,
         is_causal: bool = False,
-    ) -> tuple[Tensor, Tensor | None]:
+    ) -> tuple[Tensor, Tensor | Any]:
         self._check(query, key, value)
         q, k, v = map(self._heads, self._project(query, key, value))
         penalties = self._penalties(q, k, attn_mask, key_padding_mask)
@@ -191,9 +251,7 @@ class MultiheadAttention(Module):
         if extra := (self.bias_k is not None) + self.add_zero_attn:
             k, v = self._with_extra(k, self.bias_k), self._with_extra(v, self.bias_v)
             penalties = [pad(penalty, (0, extra)) for penalty in penalties]
-        weights = _weights(q, k, penalties, self.dropout if self.training else 0.0)
-        mixed = weights @ v
+        p = self.dropout if is_dropping(self.training) else 0.0
+        mixed, weights = _attend(q, k, v, penalties, p, need_weights=need_weights)
         output = self.out_proj((mixed.transpose(-3, -2) if self.batch_first else mixed.movedim(-2, 0)).flatten(-2))
-        if not need_weights:
-            return output, None
-        return output, weights.mean(-3) if average_attn_weights else weights
+        return output, weights.mean(-3) if weights is not None and average_attn_weights else weights

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from ..engine.dispatch import apply, as_operand
-from ..engine.dtypes import int64
+from ..engine.dispatch import apply
+from ..engine.dtypes import float16, int64
 from ..engine.errors import DTypeError, OutOfRangeError, ShapeError
-from ..engine.graph import Node
-from ..engine.op import Op, Value
+from ..engine.op import Kind, Op, Value, named
+from ..engine.pieces import piece
 from ..engine.primitives import CAST, KEEP, RESHAPE, SUM
+from ..engine.promotion import as_operand
 from ..engine.tensor import Tensor
-from ..engine.unused import PASSES_USES
 from ..ops.arguments import need_float
 from ..ops.checks import REQUIRE
 from ..ops.create import as_tensor
-from ..ops.index import positions
-from ..ops.reduce import LOG_SOFTMAX, SOFTMAX
-from .losses import WeightedLoss, reduced, times
+from ..ops.functions import EXP
+from ..ops.index import TAKE, positions
+from ..ops.reduce import LOG_SOFTMAX, MEAN, SOFTMAX
+from .losses import OldReduction, Reduction, WeightedLoss, chosen_reduction, reduced, times
 
 
 def _checked(labels: Value, classes: int, ignore_index: int | None) -> Value:
@@ -49,37 +50,91 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     return apply(ONE_HOT, _checked(labels, classes, None), classes=classes).long()
 
 
-def _how_many(counted: Value, like: Value) -> Value:
-    """At least 1, so that the mean of no rows is 0."""
-    count = SUM(CAST(counted, dtype=like.dtype), dims=(-1,), keepdim=False)
-    return count + (count == 0)
+def _pick(x: Value, labels: Value) -> Value:
+    if isinstance(x, Tensor):  # for the compiler, which does this in the loop that makes the row
+        return SUM(KEEP(x, ONE_HOT(labels, classes=x.shape[-1])), dims=(-1,), keepdim=False)
+    return x.reshape(-1, x.shape[-1])[np.arange(labels.size), labels.reshape(-1)].reshape(labels.shape)
 
 
-def _cross_entropy(logits: Value, labels: Value, ignore_index: int) -> Value:
+# From each row, the element at its label.
+PICK = Op(
+    "pick",
+    _pick,
+    (lambda g, out, x, labels: KEEP(_column(g), ONE_HOT(labels, classes=x.shape[-1])),),
+    Kind.LINEAR,
+    promotes=(0, 1),
+    selects=True,
+    composed=True,
+    batch=lambda op, size, x, labels: op(x, labels),
+)
+
+
+def _sum_of_all(x: Value) -> Value:
+    return SUM(x, dims=tuple(range(-x.ndim, 0)), keepdim=False)
+
+
+def _how_many(labels: Value, counted: Value, weight: tuple[Value, ...], like: Value) -> Value:
+    """What the mean divides by: the rows that count, by their weights. It is 1 if none does, so that the mean is 0."""
+    shares = KEEP(TAKE(weight[0], KEEP(labels, counted)), counted) if weight else CAST(counted, dtype=like.dtype)
+    total = _sum_of_all(shares)
+    return total + (total == 0)
+
+
+def _nll(
+    log_probs: Value, labels: Value, *weight: Value, ignore_index: int, reduction: str = "mean", smoothing: float = 0
+) -> Value:
+    labels, counted = _checked(labels, log_probs.shape[-1], ignore_index), labels != ignore_index
+    safe = KEEP(labels, counted)
+    logs = PICK(log_probs, safe)
+    logs = times(TAKE(weight[0], safe), logs) if weight else logs
+    if smoothing:
+        spread = MEAN(times(weight[0], log_probs) if weight else log_probs, dims=(-1,), keepdim=False)
+        logs = spread if smoothing == 1 else (1 - smoothing) * logs + smoothing * spread
+    losses = KEEP(0 - logs, counted)
+    if reduction == "mean":  # dividing first, since the sum may overflow where the mean does not
+        losses = losses / _how_many(labels, counted, weight, log_probs)
+    return losses if reduction == "none" else _sum_of_all(losses)
+
+
+def _cross_entropy(logits: Value, *rest: Value, **options: Any) -> tuple[Value, Value]:
+    log_probs = LOG_SOFTMAX(logits, dims=(-1,))
+    return _nll(log_probs, *rest, **options), log_probs
+
+
+def _cross_entropy_rule(
+    g: Value,
+    out: Value,
+    logits: Value,
+    labels: Value,
+    *weight: Value,
+    ignore_index: int,
+    reduction: str = "mean",
+    smoothing: float = 0,
+    kept: Value = None,
+) -> list[Value]:
+    """Probabilities minus truth."""
     classes, counted = logits.shape[-1], labels != ignore_index
-    chosen = ONE_HOT(_checked(labels, classes, ignore_index), classes=classes)
-    if 0 <= ignore_index < classes:
-        chosen = chosen & _column(counted)
-    total = SUM(KEEP(LOG_SOFTMAX(logits, dims=(-1,)), chosen), dims=(-2, -1), keepdim=False)
-    return (0 - total) / _how_many(counted, logits)
+    p = SOFTMAX(logits, dims=(-1,)) if kept is None else EXP(kept)
+    truth = ONE_HOT(labels, classes=classes)
+    if smoothing:
+        truth = named("truth", CAST(truth, dtype=logits.dtype) * (1 - smoothing) + smoothing / classes)
+    if weight:
+        truth = named("weighted", truth * weight[0])
+        p = p * SUM(truth, dims=(-1,), keepdim=True)
+    share = g / _how_many(labels, counted, weight, logits) if reduction == "mean" else g
+    return [KEEP((p - truth) * share, _column(counted))]
 
 
-def _cross_entropy_rule(g: Value, out: Value, logits: Value, labels: Value, ignore_index: int) -> Value:
-    counted = labels != ignore_index
-    error = SOFTMAX(logits, dims=(-1,)) - ONE_HOT(labels, classes=logits.shape[-1])
-    return KEEP(error * (g / _how_many(counted, logits)), _column(counted))
-
-
-# The usual case (rows of logits, a label each, the mean) as one op: for speed, and so that a picture shows
-# one box whose gradient is the familiar "probabilities minus truth".
-CROSS_ENTROPY = Op("cross_entropy", _cross_entropy, (_cross_entropy_rule, None), promotes=(0, 1), composed=True)
-
-
-def _must_know_unused_rows(maker: Node | None) -> bool:
-    """Whether the logits come from ops that could turn an ignored row's zero gradient into NaN (see unused.py)."""
-    while maker is not None and maker.op.is_view:
-        maker = maker.parents[0]
-    return maker is not None and maker.op.kind in PASSES_USES
+# Rows of logits, a label for each, and perhaps a constant weight for each class. The result is the mean or the sum.
+CROSS_ENTROPY = Op(
+    "cross_entropy",
+    lambda *inputs, **options: _cross_entropy(*inputs, **options)[0],
+    joint_rule=_cross_entropy_rule,
+    keeping=_cross_entropy,
+    counts=lambda logits, labels, *weight, ignore_index, **options: _column(labels != ignore_index),
+    promotes=(0, 1),
+    composed=True,
+)
 
 
 def _classes_last(name: str, input: Tensor, weight: Tensor | None) -> Tensor:
@@ -89,7 +144,11 @@ def _classes_last(name: str, input: Tensor, weight: Tensor | None) -> Tensor:
     scores = input.movedim(1, -1) if input.ndim > 2 else input
     if weight is not None and weight.shape != scores.shape[-1:]:
         raise ShapeError(f"{name}: {scores.shape[-1]} classes need one weight each, not shape {weight.shape}")
-    return scores
+    return scores.float() if scores.dtype == float16 else scores  # which cannot count or sum a large batch
+
+
+def _rounded(loss: Tensor, input: Tensor) -> Tensor:
+    return loss.half() if input.dtype == float16 else loss
 
 
 def _labels(name: str, input: Tensor, scores: Tensor, target: Tensor) -> Tensor:
@@ -109,52 +168,36 @@ def _labels(name: str, input: Tensor, scores: Tensor, target: Tensor) -> Tensor:
     return as_operand(target, int64)
 
 
-def _nll(
-    log_probs: Tensor, labels: Tensor, weight: Tensor | None, ignore_index: int, reduction: str, smoothing: float = 0
-) -> Tensor:
-    classes, counted = log_probs.shape[-1], labels != ignore_index
-    safe = KEEP(_checked(labels, classes, ignore_index), counted)
-    losses = -log_probs.gather(-1, safe.unsqueeze(-1)).squeeze(-1)
-    shares = KEEP(log_probs.new_ones(()) if weight is None else weight[safe[None]][0], counted)
-    if weight is not None:
-        losses = times(shares, losses)
-    if smoothing:
-        spread = -(log_probs if weight is None else times(weight, log_probs)).mean(-1)
-        losses = spread if smoothing == 1 else (1 - smoothing) * losses + smoothing * spread
-    losses = KEEP(losses, counted)
-    if reduction != "mean":
-        return reduced(losses, reduction)
-    total: Tensor = shares.sum()
-    return reduced(losses, "sum") / (total + total.eq(0))  # if nothing counts, the mean is 0
-
-
-def _widened(function: Any, input: Tensor, *args: Any, **options: Any) -> Tensor:
-    """float16 cannot count or sum a large batch."""
-    return function(input.float(), *args, **options).half()  # type: ignore[no-any-return]
-
-
+@piece
 def nll_loss(
-    input: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = "mean"
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: Reduction = "mean",
+    **old: Unpack[OldReduction],
 ) -> Tensor:
     """Minus the log-probability that `input` gives to each label. Labels equal to `ignore_index` do not count."""
-    scores = _classes_last("nll_loss", input, weight)
-    if input.dtype.itemsize == 2:
-        return _widened(nll_loss, input, target, weight, ignore_index=ignore_index, reduction=reduction)
+    scores, how = _classes_last("nll_loss", input, weight), chosen_reduction(reduction, old)
     labels = _labels("nll_loss", input, scores, as_tensor(target))
-    return _nll(scores, labels, None if weight is None else as_operand(weight, input.dtype), ignore_index, reduction)
+    weights = [] if weight is None else [as_operand(weight, scores.dtype)]
+    return _rounded(_nll(scores, labels, *weights, ignore_index=ignore_index, reduction=how), input)
 
 
+@piece
 def cross_entropy(
     input: Tensor,
     target: Tensor,
     weight: Tensor | None = None,
     *,
     ignore_index: int = -100,
-    reduction: str = "mean",
+    reduction: Reduction = "mean",
     label_smoothing: float = 0.0,
+    **old: Unpack[OldReduction],
 ) -> Tensor:
     """`nll_loss` of the log-softmax of logits. The target holds labels, or probabilities in the input's shape."""
-    logits = _classes_last("cross_entropy", input, weight)
+    logits, how = _classes_last("cross_entropy", input, weight), chosen_reduction(reduction, old)
     target, classes = target if isinstance(target, Tensor) else as_tensor(target), logits.shape[-1]
     if classes < 2:
         raise ShapeError(
@@ -163,30 +206,36 @@ def cross_entropy(
         )
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"cross_entropy: label_smoothing must lie between 0 and 1, not {label_smoothing}")
-    if input.dtype.itemsize == 2:
-        options = {"ignore_index": ignore_index, "reduction": reduction, "label_smoothing": label_smoothing}
-        return _widened(cross_entropy, input, target, weight, **options)
-    weight = None if weight is None else as_operand(weight, input.dtype)
+    weights = [] if weight is None else [as_operand(weight, logits.dtype)]
     if target.dtype.kind == "f" and target.shape == input.shape:
         if ignore_index >= 0:
             raise ValueError("cross_entropy: ignore_index needs class labels, not probabilities")
         shares = _classes_last("cross_entropy", target, None)
         shares = shares * (1 - label_smoothing) + label_smoothing / classes if label_smoothing else shares
-        shares = shares if weight is None else shares * weight
-        return reduced(-times(shares, logits.log_softmax(-1)).sum(-1), reduction)
-    labels = _labels("cross_entropy", input, logits, target)
-    if logits.ndim != 2 or weight is not None or label_smoothing or reduction != "mean":
-        return _nll(logits.log_softmax(-1), labels, weight, ignore_index, reduction, label_smoothing)
-    if _must_know_unused_rows(logits._node):
-        logits = KEEP(logits, _column(labels != ignore_index))
-    return apply(CROSS_ENTROPY, logits, labels, ignore_index=ignore_index)
+        terms = times(shares * weights[0] if weights else shares, logits.log_softmax(-1))
+        return _rounded(reduced(-terms.sum(-1), how), input)
+    inputs = logits, _labels("cross_entropy", input, logits, target), *weights
+    options: dict[str, Any] = {"ignore_index": ignore_index}
+    if how != "mean" or label_smoothing:
+        options |= {"reduction": how, "smoothing": float(label_smoothing)}
+    # Step by step, a row whose own loss is left out later stays out, and the weights get a gradient.
+    if how == "none" or (weights and weights[0].requires_grad):
+        return _rounded(CROSS_ENTROPY.forward(*inputs, **options), input)
+    return _rounded(apply(CROSS_ENTROPY, *inputs, **options), input)
 
 
 class NLLLoss(WeightedLoss):
     """`functional.nll_loss` as a module."""
 
-    def __init__(self, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = "mean") -> None:
-        super().__init__(weight, reduction=reduction)
+    def __init__(
+        self,
+        weight: Tensor | None = None,
+        *,
+        ignore_index: int = -100,
+        reduction: Reduction = "mean",
+        **old: Unpack[OldReduction],
+    ) -> None:
+        super().__init__(weight, reduction=reduction, **old)
         self.ignore_index = ignore_index
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
@@ -201,10 +250,11 @@ class CrossEntropyLoss(WeightedLoss):
         weight: Tensor | None = None,
         *,
         ignore_index: int = -100,
-        reduction: str = "mean",
+        reduction: Reduction = "mean",
         label_smoothing: float = 0.0,
+        **old: Unpack[OldReduction],
     ) -> None:
-        super().__init__(weight, reduction=reduction)
+        super().__init__(weight, reduction=reduction, **old)
         self.ignore_index, self.label_smoothing = ignore_index, label_smoothing
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:

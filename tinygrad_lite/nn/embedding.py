@@ -7,15 +7,30 @@ from typing import Self
 from ..engine.dispatch import apply
 from ..engine.dtypes import DType
 from ..engine.errors import OutOfRangeError, ShapeError
+from ..engine.op import Kind, Op
+from ..engine.primitives import zeros
 from ..engine.state import no_grad
 from ..engine.tensor import Tensor
 from ..ops.arguments import Device, need_integer
 from ..ops.checks import REQUIRE
 from ..ops.create import as_tensor
-from ..ops.index import TAKE
+from ..ops.index import ADD_AT, TAKE, positions
 from . import init
 from .module import Module, settings
 from .parameter import Parameter, blank
+
+# Row i of the table gets the sum of the gradients at all the places where token i stands.
+EMBEDDING = Op(
+    "embedding",
+    lambda table, tokens: TAKE(table, tokens),
+    (lambda g, out, table, tokens: ADD_AT(zeros(table.shape, like=g), g, tokens),),
+    Kind.LINEAR,
+    promotes=(0, 1),
+    selects=True,
+    adds_back=ADD_AT,
+    composed=True,
+    batch=lambda op, size, table, tokens: TAKE(table, positions(size, tokens.ndim - 1), tokens),
+)
 
 
 def _padding_row(padding_idx: int | None, rows: int, scale_grad_by_freq: bool, sparse: bool) -> int | None:
@@ -52,7 +67,7 @@ def embedding(
             used = weight[tokens[None]]
             norms = used.norm(norm_type, -1, keepdim=True)
             weight[tokens[None]] = used * (max_norm / (norms + 1e-7)).masked_fill(norms <= max_norm, 1)
-    found = apply(TAKE, weight, tokens)
+    found = apply(EMBEDDING, weight, tokens)
     return found if padding_idx is None else found.where((tokens != padding_idx).unsqueeze(-1), found.detach())
 
 

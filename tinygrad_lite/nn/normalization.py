@@ -8,16 +8,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ..engine.dispatch import promote_and_apply
 from ..engine.dtypes import DType, float32, int64
 from ..engine.errors import ShapeError
-from ..engine.op import Shape
+from ..engine.op import Op, Shape
 from ..engine.state import no_grad
 from ..engine.tensor import Tensor
 from ..ops.arguments import Device, Size, ints_of, need_float
 from ..ops.create import as_tensor, ones, zeros
 from . import init
 from .module import Module, settings
-from .parameter import blank
+from .parameter import Parameter, blank
+from .standardize import BATCH_NORM, FROZEN_BATCH_NORM, GROUP_NORM, INSTANCE_NORM, LAYER_NORM, RMS_NORM, standardized
 
 
 def _wide(name: str, input: Tensor) -> Tensor:
@@ -26,29 +28,22 @@ def _wide(name: str, input: Tensor) -> Tensor:
     return input.to(float32) if input.dtype.itemsize == 2 else input
 
 
-def _standardized(x: Tensor, dims: Shape, eps: float) -> tuple[Tensor, Tensor, Tensor]:
-    """The result, the mean and the variance. Centring first keeps the variance exact beside a large mean."""
-    mean = x.mean(dims, keepdim=True)
-    centred = x - mean
-    variance = (centred**2).mean(dims, keepdim=True)
-    return centred * (variance + eps).rsqrt(), mean, variance
-
-
 def _check_fit(name: str, input: Tensor, shape: Shape, **tensors: Tensor | None) -> None:
     for what, tensor in tensors.items():
         if tensor is not None and tensor.shape != shape:
             raise ShapeError(f"{name}: an input of shape {input.shape} needs a {what} of {shape}, not {tensor.shape}")
 
 
-def _lined_up(values: Tensor, trailing: int) -> Tensor:
-    return values.reshape(-1, *[1] * trailing) if trailing else values
+def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> list[Tensor]:
+    """An op's last inputs: none, the weight, or both."""
+    if bias is None:
+        return [] if weight is None else [weight]
+    return [x.new_ones(bias.shape) if weight is None else weight, bias]
 
 
-def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, like: Tensor, trailing: int = 0) -> Tensor:
-    """Scale and shift, where `trailing` dimensions follow those of the weight."""
-    x = x if weight is None else x * _lined_up(weight, trailing)
-    x = x if bias is None else x + _lined_up(bias, trailing)
-    return x.to(like.dtype)
+def _by_channel(x: Tensor, *tensors: Tensor) -> list[Tensor]:
+    """Vectors with one element for each channel, lined up with dim 1 of x."""
+    return [each.reshape(-1, *[1] * (x.ndim - 2)) if x.ndim > 2 else each for each in tensors]
 
 
 def _last_dims(name: str, input: Tensor, normalized_shape: Size, **tensors: Tensor | None) -> Shape:
@@ -63,15 +58,15 @@ def layer_norm(
     input: Tensor, normalized_shape: Size, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
     """Standardize each sample over its last dimensions, then scale and shift."""
-    dims = _last_dims("layer_norm", input, normalized_shape, weight=weight, bias=bias)
-    return _affine(_standardized(_wide("layer_norm", input), dims, eps)[0], weight, bias, input)
+    dims, x = _last_dims("layer_norm", input, normalized_shape, weight=weight, bias=bias), _wide("layer_norm", input)
+    return promote_and_apply(LAYER_NORM, (x, *_affine(x, weight, bias)), {"dims": dims, "eps": eps}).to(input.dtype)
 
 
 def rms_norm(input: Tensor, normalized_shape: Size, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
     """Divide each sample by the root of its mean square over its last dimensions, then scale."""
     dims, x = _last_dims("rms_norm", input, normalized_shape, weight=weight), _wide("rms_norm", input)
     eps = float(np.finfo(x.dtype).eps) if eps is None else eps
-    return _affine(x * ((x**2).mean(dims, keepdim=True) + eps).rsqrt(), weight, None, input)
+    return promote_and_apply(RMS_NORM, (x, *_affine(x, weight, None)), {"dims": dims, "eps": eps}).to(input.dtype)
 
 
 def _channels(name: str, input: Tensor, **tensors: Tensor | None) -> int:
@@ -87,8 +82,57 @@ def group_norm(
     """Standardize each sample over each group of channels, then scale and shift each channel."""
     if num_groups < 1 or _channels("group_norm", input, weight=weight, bias=bias) % num_groups:
         raise ShapeError(f"group_norm: {num_groups} groups do not divide the channels (dim 1) of shape {input.shape}")
-    groups = _wide("group_norm", input).reshape(len(input), num_groups, math.prod(input.shape[1:]) // num_groups)
-    return _affine(_standardized(groups, (-1,), eps)[0].reshape(input.shape), weight, bias, input, input.ndim - 2)
+    shape = num_groups, input.shape[1] // num_groups
+    x = _wide("group_norm", input).reshape(len(input), *shape, math.prod(input.shape[2:]))
+    affine = [each.reshape(*shape, 1) for each in _affine(x, weight, bias)]
+    out = promote_and_apply(GROUP_NORM, (x, *affine), {"dims": (-2, -1), "eps": eps})
+    return out.reshape(input.shape).to(input.dtype)
+
+
+def _statistics(out: Tensor, x: Tensor, dims: Shape, eps: float) -> tuple[Tensor, Tensor]:
+    """The mean and the variance with which `out` was made from x. The graph has them, if it was recorded."""
+    found = (out.grad_fn and out.grad_fn.kept) or standardized(x, dims, eps)
+    return as_tensor(found.mean), as_tensor(found.variance)
+
+
+def _channel_norm(
+    op: Op,
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    measure: bool,
+    momentum: float | Tensor,
+    eps: float,
+) -> Tensor:
+    """Batch or instance norm, by the input's own statistics if `measure`, and otherwise by the running ones."""
+    name = op.name
+    _channels(name, input, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)
+    x = _wide(name, input)
+    running = [each for each in (running_mean, running_var) if each is not None]
+    if len(running) == 1 or not (running or measure):
+        raise ShapeError(f"{name} needs both running_mean and running_var or, in training, neither")
+    if not eps >= 0 or (measure and eps == 0 and op is BATCH_NORM):
+        raise ValueError(f"{name}: eps must be positive, not {eps}")
+    affine = _by_channel(x, *_affine(x, weight, bias))
+    if not measure:
+        inputs = x, *_by_channel(x, *running), *affine
+        return promote_and_apply(FROZEN_BATCH_NORM, inputs, {"eps": eps}).to(input.dtype)
+    dims = (*[-x.ndim] * (op is BATCH_NORM), *range(2 - x.ndim, 0))
+    count = math.prod([x.shape[dim] for dim in dims])
+    if count == 1:
+        advice = ". Call .eval() to predict, or give the DataLoader drop_last=True" * (op is BATCH_NORM)
+        raise ValueError(
+            f"{name}: training needs more than 1 value per channel, but the input has shape {input.shape}{advice}"
+        )
+    out = promote_and_apply(op, (x, *affine), {"dims": dims, "eps": eps})
+    if running and x.numel():
+        with no_grad():
+            mean, variance = _statistics(out, x, dims, eps)
+            for old, new in zip(running, (mean, variance * (count / (count - 1))), strict=True):
+                old.lerp_((new.mean(0) if len(new) > 1 else new).flatten(), momentum)
+    return out.to(input.dtype)
 
 
 def batch_norm(
@@ -102,36 +146,29 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Standardize each channel: in training over the batch, updating the running statistics; otherwise by those."""
-    _channels("batch_norm", input, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)
-    x, trailing = _wide("batch_norm", input), input.ndim - 2
-    if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
-        raise ShapeError("batch_norm needs both running_mean and running_var or, in training, neither")
-    if not eps >= 0 or (training and eps == 0):
-        raise ValueError(f"batch_norm: eps must be positive, not {eps}")
-    if not training:
-        assert running_mean is not None and running_var is not None
-        x = (x - _lined_up(running_mean, trailing)) * _lined_up((running_var + eps).rsqrt(), trailing)
-        return _affine(x, weight, bias, input, trailing)
-    count = len(input) * math.prod(input.shape[2:])
-    if count == 1:
-        raise ValueError(
-            f"batch_norm: training needs more than 1 value per channel, but the input has shape {input.shape}. "
-            "Call .eval() to predict, or give the DataLoader drop_last=True"
-        )
-    x, mean, variance = _standardized(x, (0, *range(2, input.ndim)), eps)
-    if running_mean is not None and running_var is not None and count:
-        with no_grad():
-            running_mean.lerp_(mean.flatten(), momentum)
-            running_var.lerp_(variance.flatten() * (count / (count - 1)), momentum)
-    return _affine(x, weight, bias, input, trailing)
+    return _channel_norm(BATCH_NORM, input, running_mean, running_var, weight, bias, training, momentum, eps)
+
+
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """`batch_norm` with each sample as a batch of its own."""
+    return _channel_norm(INSTANCE_NORM, input, running_mean, running_var, weight, bias, use_input_stats, momentum, eps)
 
 
 class _Norm(Module):
     def __init__(self, shape: Shape, eps: Any, weight: bool, bias: bool, device: Device, dtype: DType | None) -> None:
         super().__init__()
         self.eps = eps
-        self.weight = blank(*shape, device=device, dtype=dtype) if weight else None
-        self.bias = blank(*shape, dtype=dtype) if weight and bias else None
+        self.weight: Parameter | Any = blank(*shape, device=device, dtype=dtype) if weight else None
+        self.bias: Parameter | Any = blank(*shape, dtype=dtype) if weight and bias else None
         _Norm.reset_parameters(self)
 
     def reset_parameters(self) -> None:
@@ -314,18 +351,10 @@ class _InstanceNorm(_BatchNorm):
         if input.ndim - spatial not in (1, 2) or input.shape[-spatial - 1] != self.num_features:
             raise ShapeError(f"{name} takes {self.num_features} channels of {spatial}-d data, not shape {input.shape}")
         batch = input if input.ndim - spatial == 2 else input[None]
-        if self.running_mean is not None and not self.training:
-            out = batch_norm(batch, self.running_mean, self.running_var, self.weight, self.bias, False, eps=self.eps)
-            return out.reshape(input.shape)
-        count = math.prod(input.shape[-spatial:])
-        if count == 1:
-            raise ShapeError(f"{name} needs more than 1 value per channel, but the input has shape {input.shape}")
-        x, mean, variance = _standardized(_wide(name, batch), tuple(range(-spatial, 0)), self.eps)
-        if self.running_mean is not None:
-            with no_grad():
-                self.running_mean.lerp_(mean.mean(0).flatten(), self.momentum or 0.0)
-                self.running_var.lerp_(variance.mean(0).flatten() * (count / (count - 1)), self.momentum or 0.0)
-        return _affine(x, self.weight, self.bias, input, spatial).reshape(input.shape)
+        tensors = self.running_mean, self.running_var, self.weight, self.bias
+        measure = self.training or self.running_mean is None
+        out = instance_norm(batch, *tensors, measure, self.momentum or 0.0, self.eps)
+        return out if batch is input else out[0]
 
 
 class InstanceNorm1d(_InstanceNorm):
@@ -338,3 +367,9 @@ class InstanceNorm2d(_InstanceNorm):
     """Standardize each channel of each sample of (batch, channels, height, width)."""
 
     _spatial = 2
+
+
+class InstanceNorm3d(_InstanceNorm):
+    """Standardize each channel of each sample of (batch, channels, depth, height, width)."""
+
+    _spatial = 3

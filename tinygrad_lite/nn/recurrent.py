@@ -1,50 +1,40 @@
-"""Recurrent layers and their cells.
-
-Each kind is one step function, from the input's share of the gates and the old state to the new state.
-That share does not depend on the state, so a layer computes it for all time steps in one product.
-"""
+"""Recurrent layers and their cells. The maths is in through_time.py."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
 
+from ..engine.dispatch import apply, promote_and_apply
 from ..engine.dtypes import DType
 from ..engine.errors import ShapeError
 from ..engine.op import Shape
 from ..engine.tensor import Tensor
 from ..ops.arguments import Device
 from ..ops.products import linear
-from ..ops.shape import cat, stack
-from . import init
+from ..ops.shape import SLICE, cat, stack
+from . import init, through_time
 from .dropout import check_options, dropout
 from .module import Module
-from .parameter import blank
+from .parameter import Parameter, blank
 from .utils.rnn import PackedSequence
 
 State: TypeAlias = Sequence[Tensor]  # (h,), or (h, c) for an LSTM
+Hidden = TypeVar("Hidden", Tensor, tuple[Tensor, Tensor])  # the same, as users give and get it
+Nonlinearity: TypeAlias = Literal["tanh", "relu"]
 GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "LSTM": 4, "GRU": 3}
+OPS = {
+    "RNN_TANH": through_time.RNN_TANH,
+    "RNN_RELU": through_time.RNN_RELU,
+    "LSTM": through_time.LSTM,
+    "GRU": through_time.GRU,
+}
 
 
-def _lstm_step(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-    admit, forget, candidate, show = (from_input + from_hidden).chunk(4, -1)
-    memory = forget.sigmoid() * state[1] + admit.sigmoid() * candidate.tanh()
-    return show.sigmoid() * memory.tanh(), memory
-
-
-def _gru_step(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-    gates = 2 * state[0].shape[-1]
-    reset, keep = (from_input[..., :gates] + from_hidden[..., :gates]).sigmoid().chunk(2, -1)
-    candidate = (from_input[..., gates:] + reset * from_hidden[..., gates:]).tanh()
-    return (candidate.lerp(state[0], keep),)
-
-
-def _step(mode: str, from_input: Tensor, state: State, weight: Tensor, bias: Tensor | None) -> State:
-    from_hidden = linear(state[0], weight, bias)
-    if mode in ("LSTM", "GRU"):
-        return (_lstm_step if mode == "LSTM" else _gru_step)(from_input, from_hidden, state)
-    total = from_input + from_hidden
-    return (total.tanh() if mode == "RNN_TANH" else total.relu(),)
+def _at(steps: Tensor, time: int | slice) -> Tensor:
+    """Not a view, so that a write to one result does not reach another."""
+    return apply(SLICE, steps, key=(time, ...))
 
 
 def _plain_mode(nonlinearity: str) -> str:
@@ -74,8 +64,16 @@ class _Recurrent(Module):
         for name, shape in shapes.items():
             setattr(self, name + suffix, blank(*shape, device=device, dtype=dtype))
 
-    def _weights(self, name: str) -> tuple[Tensor, Tensor | None]:
-        return getattr(self, f"weight_{name}"), getattr(self, f"bias_{name}") if self.bias else None
+    def _run(self, steps: Tensor, state: State, suffix: str) -> tuple[Tensor, State]:
+        """One layer in one direction over (time, batch, features): the op's result, and the last state."""
+        names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")[: 4 if self.bias else 2]
+        inputs, reverse = (steps, *state, *[getattr(self, name + suffix) for name in names]), "reverse" in suffix
+        out = promote_and_apply(OPS[self.mode], inputs, {"reverse": True} if reverse else {})
+        h = _at(out, 0 if reverse else len(steps) - 1)
+        return out, (h, _at(out, len(steps))) if self.mode == "LSTM" else (h,)
+
+    def _for_user(self, state: State) -> Any:
+        return tuple(state) if self.mode == "LSTM" else state[0]
 
     def _state_sizes(self) -> Shape:
         return (self.proj_size or self.hidden_size, self.hidden_size)[: 2 if self.mode == "LSTM" else 1]
@@ -108,8 +106,12 @@ class _Recurrent(Module):
         return ", ".join([str(self.input_size), str(self.hidden_size), *shown])
 
 
-class _Cell(_Recurrent):
+class _Cell(_Recurrent, Generic[Hidden]):
     _usual = {"bias": True}
+    weight_ih: Parameter | Any
+    weight_hh: Parameter | Any
+    bias_ih: Parameter | Any
+    bias_hh: Parameter | Any
 
     def __init__(
         self, input_size: int, hidden_size: int, bias: bool = True, device: Device = None, dtype: DType | None = None
@@ -119,14 +121,17 @@ class _Cell(_Recurrent):
         self._add_weights("", input_size, device, dtype)
         self.reset_parameters()
 
-    def forward(self, input: Tensor, hx: Any = None) -> Any:
+    def forward(self, input: Tensor, hx: Hidden | None = None) -> Hidden:
         self._check_input(input, 1, 2)
         state = self._first_state(input, hx, input.shape[:-1])
-        state = _step(self.mode, linear(input, *self._weights("ih")), state, *self._weights("hh"))
-        return state if self.mode == "LSTM" else state[0]
+        if input.ndim == 2:
+            state = self._run(input[None], state, "")[1]
+        else:
+            state = [part[0] for part in self._run(input[None, None], [part[None] for part in state], "")[1]]
+        return self._for_user(state)  # type: ignore[no-any-return]
 
 
-class RNNCell(_Cell):
+class RNNCell(_Cell[Tensor]):
     """One step of `RNN`."""
 
     _usual = {"bias": True, "nonlinearity": "tanh"}
@@ -136,7 +141,7 @@ class RNNCell(_Cell):
         input_size: int,
         hidden_size: int,
         bias: bool = True,
-        nonlinearity: str = "tanh",
+        nonlinearity: Nonlinearity = "tanh",
         device: Device = None,
         dtype: DType | None = None,
     ) -> None:
@@ -144,19 +149,19 @@ class RNNCell(_Cell):
         super().__init__(input_size, hidden_size, bias, device, dtype)
 
 
-class LSTMCell(_Cell):
+class LSTMCell(_Cell[tuple[Tensor, Tensor]]):
     """One step of `LSTM`: the input and `(h, c)` give the next `(h, c)`."""
 
     mode = "LSTM"
 
 
-class GRUCell(_Cell):
+class GRUCell(_Cell[Tensor]):
     """One step of `GRU`."""
 
     mode = "GRU"
 
 
-class RNNBase(_Recurrent):
+class RNNBase(_Recurrent, Generic[Hidden]):
     """What `RNN`, `LSTM` and `GRU` share. A call returns the last layer's outputs and every layer's last state."""
 
     _usual = {"proj_size": 0, "num_layers": 1, "bias": True, "batch_first": False, "dropout": 0, "bidirectional": False}
@@ -196,82 +201,97 @@ class RNNBase(_Recurrent):
     def flatten_parameters(self) -> None:
         """Does nothing: it is a hint for GPUs."""
 
-    def _sweep(self, rows: Tensor, sizes: list[int], state: State, suffix: str) -> tuple[Tensor, State]:
-        """One layer in one direction. `rows` holds the steps one after another, `sizes[t]` rows for step t."""
-        order = -1 if suffix.endswith("reverse") else 1
-        weight, bias = self._weights("hh" + suffix)
-        outputs = []
-        for from_input in linear(rows, *self._weights("ih" + suffix)).split(sizes)[::order]:
-            running = len(from_input)
+    def _sweep(self, blocks: list[Tensor], state: State, suffix: str) -> tuple[list[Tensor], State]:
+        """One layer in one direction. A block holds successive times at which the same sequences are running."""
+        order, outputs = -1 if "reverse" in suffix else 1, []
+        for block in blocks[::order]:
+            steps, running = block.shape[:2]
             whole = running == len(state[0])
-            new = _step(self.mode, from_input, state if whole else [part[:running] for part in state], weight, bias)
+            out, new = self._run(block, state if whole else [part[:running] for part in state], suffix)
             if self.proj_size:
                 new = (linear(new[0], getattr(self, "weight_hr" + suffix)), new[1])
-            outputs.append(new[0])
-            # Sequences that are too short for this step keep their state.
+                out = new[0][None]
+            outputs.append(out if len(out) == steps else _at(out, slice(steps)))
+            # Sequences that are too short for this block keep their state.
             state = new if whole else [cat([part, old[running:]]) for part, old in zip(new, state, strict=True)]
-        return cat(outputs[::order]), state
+        return outputs[::order], state
 
-    def _layers(self, rows: Tensor, sizes: list[int], first: State) -> tuple[Tensor, State]:
+    def _layers(self, blocks: list[Tensor], first: State) -> tuple[list[Tensor], State]:
         last: list[State] = []
+        if self.proj_size:  # the projection comes between one step and the next
+            blocks = [step for block in blocks for step in block.split(1)]
         for layer in range(self.num_layers):
-            inputs, outputs = dropout(rows, self.dropout, self.training) if layer else rows, []
+            inputs = [dropout(block, self.dropout, self.training) for block in blocks] if layer else blocks
+            directions = []
             for suffix in self._suffixes(layer):
-                output, state = self._sweep(inputs, sizes, [part[len(last)] for part in first], suffix)
-                outputs.append(output)
+                outputs, state = self._sweep(inputs, [part[len(last)] for part in first], suffix)
+                directions.append(outputs)
                 last.append(state)
-            rows = cat(outputs, -1) if self.bidirectional else outputs[0]
-        return rows, [stack(parts) for parts in zip(*last, strict=True)]
+            blocks = [cat(pair, -1) for pair in zip(*directions, strict=True)] if self.bidirectional else directions[0]
+        return blocks, [stack(parts) for parts in zip(*last, strict=True)]
 
     def _packed(self, input: PackedSequence, hx: Any, sweeps: int) -> tuple[Any, State]:
         self._check_input(input.data, 2)
-        sizes = input.batch_sizes.tolist()
-        state = self._first_state(input.data, hx, (sweeps, sizes[0]))
+        shapes = [(len(list(times)), size) for size, times in itertools.groupby(input.batch_sizes.tolist())]
+        state = self._first_state(input.data, hx, (sweeps, shapes[0][1]))
         if input.sorted_indices is not None:
             state = [part[:, input.sorted_indices] for part in state]
-        rows, state = self._layers(input.data, sizes, state)
+        rows = input.data.split([steps * size for steps, size in shapes])
+        blocks, state = self._layers([part.unflatten(0, s) for part, s in zip(rows, shapes, strict=True)], state)
         if input.unsorted_indices is not None:
             state = [part[:, input.unsorted_indices] for part in state]
-        return input._replace(data=rows), state
+        return input._replace(data=cat([block.flatten(0, 1) for block in blocks])), state
 
     def _padded(self, input: Tensor, hx: Any, sweeps: int) -> tuple[Any, State]:
         self._check_input(input, 2, 3)
-        swap = self.batch_first and input.ndim == 3
+        swap, alone = self.batch_first and input.ndim == 3, input.ndim == 2
         steps = input.transpose(0, 1) if swap else input
         if not len(steps):
             raise ShapeError(f"{type(self).__name__}: the input of shape {input.shape} has no time steps")
         state = self._first_state(input, hx, (sweeps, *steps.shape[1:-1]))
-        if input.ndim == 2:  # one sequence without a batch
-            rows, state = self._layers(steps, [1] * len(steps), [part.unsqueeze(1) for part in state])
-            return rows, [part.squeeze(1) for part in state]
-        rows, state = self._layers(steps.flatten(0, 1), [steps.shape[1]] * len(steps), state)
-        output = rows.unflatten(0, steps.shape[:2])
+        if alone:  # one sequence without a batch
+            steps, state = steps[:, None], [part[:, None] for part in state]
+        blocks, state = self._layers([steps], state)
+        output = cat(blocks) if len(blocks) > 1 else blocks[0]
+        if alone:
+            return output[:, 0], [part[:, 0] for part in state]
         return output.transpose(0, 1) if swap else output, state
 
-    def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
+    def forward(self, input: Tensor | PackedSequence, hx: Hidden | None = None) -> tuple[Tensor | Any, Hidden]:
         sweeps = self.num_layers * (2 if self.bidirectional else 1)
         packed = isinstance(input, PackedSequence)
         output, state = (self._packed if packed else self._padded)(input, hx, sweeps)  # type: ignore[arg-type]
-        return output, tuple(state) if self.mode == "LSTM" else state[0]
+        return output, self._for_user(state)
 
 
-class RNN(RNNBase):
+class RNN(RNNBase[Tensor]):
     """`h = tanh(W x + U h)` at each time step, or the same with ReLU."""
 
     def __init__(
-        self, input_size: int, hidden_size: int, num_layers: int = 1, nonlinearity: str = "tanh", *args: Any, **kw: Any
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: Nonlinearity = "tanh",
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        device: Device = None,
+        dtype: DType | None = None,
     ) -> None:
         self.mode, self.nonlinearity = _plain_mode(nonlinearity), nonlinearity
-        super().__init__(input_size, hidden_size, num_layers, *args, **kw)
+        sizes = input_size, hidden_size, num_layers
+        super().__init__(*sizes, bias, batch_first, dropout, bidirectional, device=device, dtype=dtype)
 
 
-class LSTM(RNNBase):
+class LSTM(RNNBase[tuple[Tensor, Tensor]]):
     """Long short-term memory. Its state is the pair `(h, c)`; its gates are in the order i, f, g, o."""
 
     mode = "LSTM"
 
 
-class GRU(RNNBase):
+class GRU(RNNBase[Tensor]):
     """Gated recurrent units, with gates in the order r, z, n."""
 
     mode = "GRU"
