@@ -40,6 +40,7 @@ ADAPTED = {
     "einsum": lambda tensors, equation: tl.einsum(equation, tensors),
     "normal.in_place": tl.Tensor.normal_,
     "zero_": lambda x: x.clone().zero_(),
+    "linalg.pinv.singular": lambda a, b: tl.linalg.pinv(a @ b.mT),
 }
 # Which of two equal elements these pick, or put first, is left open unless the call says stable=True.
 ORDERING = {"topk", "median", "sort", "argsort"}

@@ -198,3 +198,9 @@ def _(d):
         reference,
         *(a, d.floats((a.shape[-1], 2))),
     )
+
+
+@row("linalg.pinv: equal singular values", "pinverse")
+def _(d):
+    u, _, vt = np.linalg.svd(spread_out(d), full_matrices=False)
+    return Case(lambda a: tl.linalg.pinv(a), np.linalg.pinv, u @ vt)

@@ -161,3 +161,20 @@ def svd(A: Tensor, full_matrices: bool = True) -> SVD:
     u, v = _u_and_v(apply(SINGULAR_VECTORS, _matrices("svd", A)), A)
     u, v = (_completed(u, u), _completed(v, v)) if full_matrices else (u, v)
     return SVD(u.clone(), svdvals(A), v.mT.clone())
+
+
+def _pinv_rule(g: Value, p: Value, a: Value, rtol: float) -> Value:
+    # The rule of the inverse, and a term each for what A P and P A lack of the identity. A way through the singular
+    # vectors would fail where two values are equal.
+    left, right = g.mT @ p @ p.mT, p.mT @ p @ g.mT
+    return (left - a @ (p @ left)) + (right - right @ p @ a) - p.mT @ g @ p.mT
+
+
+PINV = Op("pinv", lambda a, rtol: np.linalg.pinv(a, rtol), (_pinv_rule,))
+
+
+@in_float32
+def pinv(A: Tensor, rcond: float | None = None, *, rtol: float | None = None) -> Tensor:
+    """The pseudo-inverse. Singular values below `rtol` (or `rcond`) times the largest count as 0."""
+    usual = float(np.finfo(_matrices("pinv", A).dtype).eps) * max(A.shape[-2:])
+    return apply(PINV, A, rtol=next(float(cut) for cut in (rtol, rcond, usual) if cut is not None))

@@ -19,6 +19,7 @@ from . import (
     copies,
     create,
     extras,
+    factors,
     index,
     inplace,
     interop,
@@ -166,6 +167,7 @@ class Methods(Operand):
 
     clip, clip_, view_as, broadcast_to, nelement = clamp, clamp_, reshape_as, expand, numel
     multiply, divide, subtract, swapaxes, is_contiguous = mul, div, sub, transpose, shape.is_contiguous
+    moveaxis, swapdims, pinverse = movedim, transpose, factors.pinv
     negative, absolute, arcsin, arccos, arctan, arctan2 = neg, abs, asin, acos, atan, atan2
     det, slogdet, logdet, inverse = linalg.det, linalg.slogdet, linalg.logdet, linalg.inv
     device, is_cpu = arguments.device(), True
