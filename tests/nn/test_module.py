@@ -111,6 +111,30 @@ def test_loading_into_members_that_share_their_values():
     assert whole.tolist() == [[1, 2], [3, 6]] and model.row is members[0] and model.spread is members[1]
 
 
+def test_a_child_saves_and_loads_what_it_adds_to_its_state():
+    class Tagged(nn.Linear):
+        def state_dict(self, *args, prefix="", **options):
+            state = super().state_dict(*args, prefix=prefix, **options)
+            state[prefix + "tag"] = state.pop(prefix + "bias")
+            return state
+
+    class Counting(nn.Module):
+        count = 0
+
+        def get_extra_state(self):
+            return {"count": self.count}
+
+        def set_extra_state(self, state):
+            self.count = state["count"]
+
+    model = nn.Sequential(nn.Sequential(Tagged(1, 1)), nn.Linear(1, 1))
+    assert list(model.state_dict()) == ["0.0.weight", "0.0.tag", "1.weight", "1.bias"]
+    first, second = nn.Sequential(Counting()), nn.Sequential(Counting())
+    first[0].count = 3
+    second.load_state_dict(first.state_dict())
+    assert second[0].count == 3 and second.load_state_dict({}, strict=False).missing_keys == ["0._extra_state"]
+
+
 def test_zero_grad_can_keep_the_gradient_tensor():
     layer = nn.Linear(1, 1)
     layer(tl.ones(1)).backward()

@@ -3,11 +3,11 @@
 import math
 
 import pytest
+from tinygrad_lite.backends import cudnn
 
 import tinygrad_lite as tl
 from tinygrad_lite import nn
 from tinygrad_lite.autograd import Variable
-from tinygrad_lite.backends import cudnn
 from tinygrad_lite.compiler import Compiled
 from tinygrad_lite.distributions import Categorical, Normal
 from tinygrad_lite.utils.data.dataloader import DataLoader
@@ -32,8 +32,7 @@ def test_old_constructors_tell_sizes_from_data(make):
     x = tl.ones(2, 3)
     assert make(x.size()).shape == make(2, 3).shape == (2, 3) and make([2, 3]).tolist() == [2, 3]
     assert x.size().numel() == 6 and x.long().new(2).dtype == tl.int64
-    with pytest.raises(TypeError, match="sizes or data"):
-        make(x.shape)
+    assert make(x.shape).shape == (2, 3) and make((2, 3)).tolist() == [2, 3]
 
 
 def test_reshaping_in_place_keeps_the_graph():

@@ -15,20 +15,13 @@ from ..engine.errors import DTypeError
 from ..engine.pieces import handover
 from ..engine.state import Scope, local, no_grad
 from ..engine.tensor import RemovableHandle, Tensor
-from ..ops.convert import snapshot
 from ..ops.create import zeros
 from . import weights
 from .hooks import Hook, Hooks, add_hook
-from .members import BUFFERS, SAVED, Holder, Member, Role, all_members, named, own_members
+from .members import BUFFERS, Holder, Member, Role, all_members, named, own_members
 from .parameter import Buffer, Parameter
 
 _new_tuple = tuple.__new__  # makes a Scope in half the time that `Scope(...)` takes
-
-SNAPSHOT = (
-    "state_dict() holds read-only snapshots, so a write here would not reach the module. Put a new tensor "
-    "in the dict and call load_state_dict, or write to the parameter itself inside no_grad()"
-)
-
 
 P = ParamSpec("P")
 R_co = TypeVar("R_co", covariant=True)
@@ -302,9 +295,7 @@ class Module(Holder):
     ) -> dict[str, Any]:
         """Read-only snapshots of the parameters and persistent buffers. Further training leaves them alone."""
         state = OrderedDict() if destination is None else destination
-        taken: dict[int, Tensor] = {}  # tied tensors share one snapshot
-        for name, tensor in named(all_members(self), SAVED, once=False):
-            state[prefix + name] = tensor if keep_vars else taken.setdefault(id(tensor), snapshot(tensor, SNAPSHOT))
+        weights.save(self, state, prefix, keep_vars, Module.state_dict)
         return state
 
     def load_state_dict(

@@ -1,8 +1,8 @@
-"""Giving a module other weights: for good (`load_state_dict`) or for one call (`functional_call`)."""
+"""Taking a module's weights, and giving it others: for good (`load_state_dict`) or for one call (`functional_call`)."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -13,8 +13,40 @@ from ..engine.sharing import why_locked
 from ..engine.state import no_grad
 from ..engine.tensor import Tensor
 from ..engine.views import path_of
-from .members import SAVED, Holder, Member, Role, all_members
+from ..ops.convert import snapshot
+from .members import SAVED, Holder, Member, Role, all_members, joined, named
 from .parameter import Parameter
+
+SNAPSHOT = (
+    "state_dict() holds read-only snapshots, so a write here would not reach the module. Put a new tensor "
+    "in the dict and call load_state_dict, or write to the parameter itself inside no_grad()"
+)
+EXTRA = "_extra_state"  # the key of what a module's `get_extra_state` gives and its `set_extra_state` takes
+
+
+def _modules_with(method: str, root: Holder, members: list[Member]) -> dict[str, Any]:
+    """The modules that define the method, by the key of their extra state."""
+    modules = [("", root), *named(members, (Role.MODULE,), once=False)]
+    return {joined(name, EXTRA): module for name, module in modules if hasattr(type(module), method)}
+
+
+def save(root: Holder, state: dict[str, Any], prefix: str, keep_vars: bool, usual: object) -> None:
+    """Fill `state`. A module whose class has another `state_dict` than the usual one gives its own entries."""
+    taken: dict[int, Tensor] = {}  # tied tensors share one snapshot
+    members, delegated = [], ""
+    for member in all_members(root):
+        name, value = member.name, member.value
+        if delegated and name.startswith(delegated):
+            continue
+        if member.role is Role.MODULE and type(value).state_dict is not usual:
+            value.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+            delegated = f"{name}."
+            continue
+        members.append(member)
+        if member.role in SAVED:
+            state[prefix + name] = value if keep_vars else taken.setdefault(id(value), snapshot(value, SNAPSHOT))
+    for key, module in _modules_with("get_extra_state", root, members).items():
+        state[prefix + key] = module.get_extra_state()
 
 
 class IncompatibleKeys(NamedTuple):
@@ -29,12 +61,11 @@ class IncompatibleKeys(NamedTuple):
         return f"IncompatibleKeys(missing_keys={self.missing_keys}, unexpected_keys={self.unexpected_keys})"
 
 
-def _unmatched(members: list[Member], given: Mapping[str, Any]) -> IncompatibleKeys:
+def _unmatched(members: list[Member], given: Mapping[str, Any], extras: Collection[str] = ()) -> IncompatibleKeys:
     """A tied tensor is not missing if it is given under any of its names."""
     names, covered = {m.name for m in members}, {id(m.value) for m in members if m.name in given}
-    return IncompatibleKeys(
-        [m.name for m in members if id(m.value) not in covered], [k for k in given if k not in names]
-    )
+    missing = [m.name for m in members if id(m.value) not in covered] + [key for key in extras if key not in given]
+    return IncompatibleKeys(missing, [key for key in given if key not in names and key not in extras])
 
 
 def _complaints(keys: IncompatibleKeys) -> list[str]:
@@ -62,7 +93,8 @@ def load(module: Holder, state: Mapping[str, Any], strict: bool, assign: bool) -
         raise TypeError(f"load_state_dict takes a dict, not {type(state).__name__}; load(path) reads a file")
     everything = list(all_members(module))
     members = [member for member in everything if member.role in SAVED]
-    keys = _unmatched(members, state)
+    extras = _modules_with("set_extra_state", module, everything)
+    keys = _unmatched(members, state, extras)
     problems = _complaints(keys) if strict else []
     values: dict[int, tuple[str, Tensor]] = {}  # by the id of the tensor that they go into
     for member in members:
@@ -84,6 +116,9 @@ def load(module: Holder, state: Mapping[str, Any], strict: bool, assign: bool) -
     for member in everything:
         if holders.get(id(member.value), member.value) is not member.value:
             member.put(holders[id(member.value)])
+    for key, owner in extras.items():
+        if key in state:
+            owner.set_extra_state(state[key])
     return keys
 
 
