@@ -7,8 +7,9 @@ import numpy as np
 from ..engine.op import Kind, Op
 from ..engine.primitives import CAST, CLONE, SUM
 from ..nn.classification import CROSS_ENTROPY
+from ..nn.losses import BINARY_CROSS_ENTROPY_WITH_LOGITS
 from ..ops.elementwise import MUL, NEG
-from ..ops.functions import LOGADDEXP, SIGMOID
+from ..ops.functions import SIGMOID
 from ..ops.reduce import LOG_SOFTMAX, LOGSUMEXP, MEAN, SOFTMAX
 from ..recording.trace import Entry, EntryRole
 from ..viz.figures import number
@@ -17,8 +18,8 @@ from .scene import Scene
 
 # For each op that makes probabilities, the ops that take logits and so should never be given its result.
 TAKE_LOGITS: dict[Op, tuple[Op, ...]] = {
-    SOFTMAX: (SOFTMAX, LOG_SOFTMAX, LOGSUMEXP, CROSS_ENTROPY, SIGMOID, LOGADDEXP),
-    SIGMOID: (CROSS_ENTROPY, LOG_SOFTMAX, SIGMOID, LOGADDEXP),
+    SOFTMAX: (SOFTMAX, LOG_SOFTMAX, LOGSUMEXP, CROSS_ENTROPY, SIGMOID, BINARY_CROSS_ENTROPY_WITH_LOGITS),
+    SIGMOID: (CROSS_ENTROPY, LOG_SOFTMAX, SIGMOID, BINARY_CROSS_ENTROPY_WITH_LOGITS),
 }
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from ..engine.graph import Array
 from ..engine.op import Kind
 from ..engine.primitives import RESHAPE, SUM
+from ..nn.standardize import BATCH_NORM
 from ..ops.elementwise import DIV, MUL, SUB
 from ..ops.reduce import MEAN
 from ..recording.trace import Entry, Trace, users_of
@@ -97,9 +98,7 @@ def _through(value: Entry, spreads: dict[Entry, Spread]) -> Spread:
         args = [spreads[operand].arrays[which] if operand in spreads else arg for operand, arg in pairs]
         result = np.asarray(op.forward(*args, **value.options)).reshape(value.shape)
         # A batch norm mixes on purpose, so only what a sample does to its own result counts.
-        return (
-            np.where((given[0].last, given[0].others)[which], result, value.data) if _is_batch_norm(value) else result
-        )
+        return np.where((given[0].last, given[0].others)[which], result, value.data) if op is BATCH_NORM else result
 
     with np.errstate(all="ignore"):
         arrays = run(0), run(1)
@@ -120,10 +119,6 @@ def _changed(new: Array, old: Array) -> Marks:
         return new != old
     # The same numbers in another memory layout may be added up in another order.
     return np.abs(new - old) > 300 * np.finfo(new.dtype).eps * np.abs(old[np.isfinite(old)]).max(initial=0)
-
-
-def _is_batch_norm(value: Entry) -> bool:
-    return False
 
 
 def _scatters(reshape: Entry) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..engine.op import Op
+from ..nn.through_time import RNN_RELU, RNN_TANH
 from ..ops.elementwise import MUL
 from ..recording.health import judge_gradient
 from ..recording.trace import Entry
@@ -95,25 +96,33 @@ class Sizes:
     def forgetting(self) -> Report | None:
         """The gradient vanishes on its way back through time. A recurrence with gates can learn to keep it."""
         scene, uses = self.scene, defaultdict(list)
+        if any(value.op is MUL and len(value.differentiable()) > 1 for value in scene.learns):
+            return None
         for value, parameter in scene.uses:
             uses[parameter].append(value)
         for weight in self.weights:
-            steps = uses[weight]
-            if len(steps) < 8 or not any(v in scene.source for v in steps[-1].inputs):
+            if not (steps := uses[weight]) or not (left := self._left_at_the_start(steps)) < FORGOTTEN:
                 continue
-            if any(v.op is MUL and len(v.differentiable()) > 1 for v in scene.source if v in scene.learns):
-                return None
-            scene.walk_back()
-            lengths, name = list(map(_length, steps)), scene.parameters[weight]
-            if max(lengths[:2]) < FORGOTTEN * max(lengths):
-                summary = f"The gradient vanishes back through time in {layer_name(name)}: early steps teach nothing."
-                details = [
-                    *context_of(steps[0]),
-                    f"{number(lengths[1] / max(lengths))} of it is left after {len(steps)} steps",
-                ]
-                fix = f"use an LSTM or a GRU, or start {name} with nn.init.orthogonal_"
-                return Report("vanishing", summary, None, steps[0].line, details, fix, layer_name(name))
+            layer = layer_name(scene.parameters[weight])
+            summary = f"The gradient vanishes back through time in {layer}, so the early steps teach it nothing."
+            details = [*context_of(steps[0]), f"{number(left)} of it gets back to the first step"]
+            fix = "use an LSTM or a GRU, or start the recurrent weights with nn.init.orthogonal_"
+            return Report("vanishing", summary, None, steps[0].line, details, fix, layer)
         return None
+
+    def _left_at_the_start(self, uses: list[Entry]) -> float:
+        """For the uses of one weight: a layer that is one op, or else the steps of a recurrence."""
+        first, op = uses[0], uses[0].op
+        whole = op in (RNN_TANH, RNN_RELU) and first.shape[0] > 1
+        if not whole and not (len(uses) >= 8 and any(value in self.scene.source for value in uses[-1].inputs)):
+            return 1
+        self.scene.walk_back()
+        if not (most := max(map(_length, uses))):
+            return 1
+        if not whole:
+            return max(map(_length, uses[:2])) / most
+        to_first_state = op.joint_rule(first.grad, first.data, *first.args, **first.options)[1]  # type: ignore[union-attr,misc]
+        return size_of(to_first_state) * math.sqrt(to_first_state.size) / most
 
 
 def _leaves(scene: Scene, value: Entry) -> Iterator[Entry]:

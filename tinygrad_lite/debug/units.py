@@ -11,18 +11,29 @@ import numpy as np
 
 from ..engine.graph import Array
 from ..engine.op import Kind, Op
+from ..engine.state import enable_grad
+from ..engine.tensor import wrap
+from ..nn.attention import ATTENTION, ATTENTION_WEIGHTS
+from ..nn.standardize import BATCH_NORM, FROZEN_BATCH_NORM, GROUP_NORM, INSTANCE_NORM
+from ..nn.through_time import GRU, LSTM, RNN_RELU, RNN_TANH
 from ..ops.activations import HARDTANH
+from ..ops.convolution import CONV, CONV_TRANSPOSE
 from ..ops.elementwise import CLAMP_MAX, MUL, RELU
 from ..ops.functions import SIGMOID, TANH
-from ..ops.products import LINEAR, MATMUL
 from ..ops.reduce import SOFTMAX
-from ..recording.trace import Entry
+from ..recording.trace import Entry, read_graph
 from ..viz.figures import number, percent
 from .report import Report, context_of, listed
 from .scene import Scene, size_of
 
 FEWEST_ROWS = 16  # with fewer, a ReLU may be off by chance
 SATURATED = 0.6  # the share of an activation's results that must be flat
+HIDDEN_IN: dict[Op | None, tuple[Op, ...]] = {
+    RNN_RELU: (RELU,),
+    **dict.fromkeys([RNN_TANH, LSTM, GRU], (TANH, SIGMOID)),
+    **dict.fromkeys([ATTENTION, ATTENTION_WEIGHTS], (SOFTMAX,)),
+}
+MAKE_CHANNELS = (CONV, CONV_TRANSPOSE, BATCH_NORM, FROZEN_BATCH_NORM, INSTANCE_NORM, GROUP_NORM)
 DEAD_FIX = "lower the learning rate, check the bias and the initial weights, normalise the inputs, or use leaky_relu"
 SATURATED_FIX = "scale the inputs or the initial weights down, or normalise before it"
 
@@ -47,36 +58,57 @@ class Units:
 def units_of(relu: Entry, maker: Entry | None) -> Units:
     """Units lie along the last axis, except for the channels that a convolution or a batch norm makes."""
     data = np.atleast_2d(relu.data)
-    channels = data.ndim > 2 and maker is not None and maker.op not in (LINEAR, MATMUL) and _has_channels(maker)
-    axis = 1 if channels else data.ndim - 1
+    axis = 1 if data.ndim > 2 and maker is not None and maker.op in MAKE_CHANNELS else data.ndim - 1
     others = tuple([other for other in range(data.ndim) if other != axis])
-    alive = data.max(others, initial=0) != 0 if relu.op is RELU else (data != 0).any(others)  # ReLU6 is a hardtanh
+    alive = (data.max(others, initial=0) != 0) | (relu.op is HARDTANH and data.min(others, initial=0) != 0)
     return Units(relu, alive, data.size // max(alive.size, 1))
 
 
-def _has_channels(maker: Entry) -> bool:
-    modules = [group.module for group in maker.path if group.module is not None][-1:]
-    return len(maker.shape) > 3 or any(hasattr(m, "out_channels") or hasattr(m, "num_features") for m in modules)
+def _activations(scene: Scene, ops: tuple[Op, ...]) -> Iterator[tuple[str, Entry]]:
+    """Those that belong to a layer, with its name. A hinge loss is flat on purpose, and so is a confident output."""
+    for value, (maker, _) in scene.source.items():
+        if not (layer := scene.layer_of(value)) or not value.size:
+            continue
+        if any(op in ops for op in HIDDEN_IN.get(value.op, ())):
+            yield from ((layer, inner) for inner in _inside(value) if inner.op in ops)
+        elif value.op in ops and not _keeps_a_slope(scene, value):
+            if value in scene.learns or (value.op is RELU and value.inputs[0] is maker):
+                yield layer, value
 
 
-def _is_hidden(scene: Scene, value: Entry) -> bool:
-    """Whether an activation belongs to a layer. A hinge loss is flat on purpose, and so is a confident output."""
-    return bool(scene.layer_of(value)) and value in scene.learns and value.size > 0
+def _inside(value: Entry) -> list[Entry]:
+    """The ops that a composed op is made of."""
+    assert value.op is not None
+    with enable_grad():
+        inner = read_graph(value.op.forward(*[wrap(arg).requires_grad_() for arg in value.args], **value.options))
+    for each in inner.values:
+        each.path, each.line = value.path, value.line
+    return inner.values
+
+
+def _keeps_a_slope(scene: Scene, value: Entry) -> bool:
+    """As in a PReLU, which has another half, or a GELU that is written out, which multiplies by its own input."""
+    if value.op is RELU:
+        return any(user.op is CLAMP_MAX for user, _ in scene.users[value.inputs[0]])
+
+    def elementwise(values: Iterable[Entry]) -> list[Entry]:
+        return [each for each in values if each.op is not None and each.op.kind is Kind.ELEMENTWISE]
+
+    before, after = {value.inputs[0]}, {value}
+    for _ in range(4):
+        before |= {operand for each in elementwise(before) for operand in each.inputs if operand.node}
+        after |= set(elementwise(user for each in after for user, _ in scene.users[each]))
+    return any(each.op is MUL and not before.isdisjoint(each.inputs) for each in after)
 
 
 def relus(scene: Scene) -> dict[str, Units]:
     """By layer. One that runs many times, as in a recurrence, has a unit alive if it ever is."""
     found: dict[str, Units] = {}
-    for value in scene.trace.values:
-        if value.op not in (RELU, HARDTANH) or not scene.layer_of(value) or not value.size:
-            continue
-        maker = scene.source[value][0]
-        leaky = any(user.op is CLAMP_MAX for user, _ in scene.users[value.inputs[0]])
-        if not leaky and (_is_hidden(scene, value) or value.inputs[0] is maker):
-            units = units_of(value, maker)
-            first = found.setdefault(scene.layer_of(value), units)
-            if first is not units and first.alive.shape == units.alive.shape:
-                first.alive, first.rows = first.alive | units.alive, first.rows + units.rows
+    for layer, value in _activations(scene, (RELU, HARDTANH)):  # ReLU6 is a hardtanh
+        units = units_of(value, scene.source.get(value, (None,))[0])
+        first = found.setdefault(layer, units)
+        if first is not units and first.alive.shape == units.alive.shape:
+            first.alive, first.rows = first.alive | units.alive, first.rows + units.rows
     return found
 
 
@@ -103,34 +135,11 @@ def _flat_share(value: Entry) -> float:
     return float(np.mean(np.abs(data if value.op is TANH else 2 * data - 1) > 0.99))
 
 
-def _activations(scene: Scene) -> Iterator[Entry]:
-    for value in scene.trace.values:
-        if value.op not in (TANH, SIGMOID, SOFTMAX) or not _is_hidden(scene, value):
-            continue
-        if value.op is SOFTMAX:
-            if math.prod(value.shape[dim] for dim in value.options["dims"]) > 3:
-                yield value
-        elif not _gates_its_input(scene, value):
-            yield value
-
-
-def _gates_its_input(scene: Scene, value: Entry) -> bool:
-    """As in a GELU that is written out: the result, shifted and scaled, multiplies the input, which keeps a slope."""
-
-    def elementwise(values: Iterable[Entry]) -> list[Entry]:
-        return [each for each in values if each.op is not None and each.op.kind is Kind.ELEMENTWISE]
-
-    before, after = {value.inputs[0]}, {value}
-    for _ in range(4):
-        before |= {operand for each in elementwise(before) for operand in each.inputs if operand.node}
-        after |= set(elementwise(user for each in after for user, _ in scene.users[each]))
-    return any(each.op is MUL and not before.isdisjoint(each.inputs) for each in after)
-
-
 def saturated(scene: Scene, least: float = SATURATED) -> Report | None:
     groups: dict[tuple[str, Op | None], list[Entry]] = defaultdict(list)
-    for value in _activations(scene):
-        groups[scene.layer_of(value), value.op].append(value)
+    for layer, value in _activations(scene, (TANH, SIGMOID, SOFTMAX)):
+        if value.op is not SOFTMAX or math.prod(value.shape[dim] for dim in value.options["dims"]) > 3:
+            groups[layer, value.op].append(value)
     shares = {key: float(np.mean([_flat_share(value) for value in values])) for key, values in groups.items()}
     flat = [key for key, share in shares.items() if share >= least and sum(v.size for v in groups[key]) >= 32]
     if not flat:
