@@ -9,6 +9,7 @@ import numpy as np
 
 from ..engine.op import Kind
 from ..engine.primitives import EXPAND
+from ..nn.standardize import BATCH_NORM, GROUP_NORM, INSTANCE_NORM, LAYER_NORM, RMS_NORM
 from ..ops.elementwise import CLAMP_MAX, CLAMP_MIN, DIV, MAXIMUM, MINIMUM, MUL, RELU, flat
 from ..ops.functions import ATAN, ERF, EXP, EXPM1, LOGADDEXP, SIGMOID, TANH
 from ..ops.reduce import AMAX, AMIN, LOG_SOFTMAX, MEAN, SOFTMAX
@@ -75,6 +76,8 @@ def _cancels(trace: Trace, loss: Loss) -> bool:
     """Whether the op stops nothing, and it is the sum over its broadcast axes that leaves so little."""
     if loss.op.op is EXPAND or (is_product(loss.op) and loss.position == 2):  # the rule for a bias is that sum
         return True
+    if loss.op.op in (BATCH_NORM, GROUP_NORM, INSTANCE_NORM, LAYER_NORM, RMS_NORM):  # their rules subtract a mean
+        return loss.position > 0 or all(gain.any() for gain in loss.op.args[1:2])
     raw, summed = map(np.abs, trace.parts[loss.op, loss.position])
     return raw.shape != summed.shape and bool(summed.max() < STEEP * raw.max())
 

@@ -72,7 +72,7 @@ class Examiner:
         # A model that learns large targets must grow large, and its gradients with it.
         self.keep(None if BLOWN_UP < self.loss.first > scene.loss / 2 and self.samples > 1 else sizes.exploding())
         # Once the loss has fallen far, flat activations are how a model says that it is sure.
-        learnt = self._has_learnt()
+        learnt = self._has_learnt(0.5)
         if self.samples == 1 and (report := sizes.forgetting()):
             self.forgetting = replace(report, step=self.steps)
         passing = [dead_relu(units, 0.9 if learnt else 0), saturated(scene, 0.95 if learnt else SATURATED)]
@@ -81,8 +81,8 @@ class Examiner:
                 del self.found[cause], self.sightings[cause]
             self.sightings[cause] += self.keep(report)
 
-    def _has_learnt(self) -> bool:
-        return self.loss.ends()[1] < 0.5 * self.loss.first
+    def _has_learnt(self, share: float) -> bool:
+        return self.loss.ends()[1] < share * self.loss.first
 
     def examine_call(self, recorder: Recorder, given: list[Entry]) -> None:
         """One recorded call of a model."""
@@ -124,7 +124,7 @@ class Examiner:
         }
         rate = updates.learning_rate(self.loss, self.peak, self.steps, starved=not found.keys().isdisjoint(PASSING))
         over_time = [
-            None if "vanishing" in found or self._has_learnt() else self.forgetting,  # the last steps may be enough
+            None if "vanishing" in found or self._has_learnt(0.9) else self.forgetting,  # the last steps may be enough
             updates.stale or rate,  # gradients that pile up make large updates at any rate
             updates.not_trained(self.steps, ended),
             self.modes.finding(self.steps),

@@ -71,9 +71,9 @@ def _activations(scene: Scene, ops: tuple[Op, ...]) -> Iterator[tuple[str, Entry
             continue
         if any(op in ops for op in HIDDEN_IN.get(value.op, ())):
             yield from ((layer, inner) for inner in _inside(value) if inner.op in ops)
-        elif value.op in ops and not _keeps_a_slope(scene, value):
-            if value in scene.learns or (value.op is RELU and value.inputs[0] is maker):
-                yield layer, value
+        hidden = value in scene.learns or (value.op is RELU and value.inputs[0] is maker)
+        if value.op in ops and hidden and not _keeps_a_slope(scene, value):
+            yield layer, value
 
 
 def _inside(value: Entry) -> list[Entry]:

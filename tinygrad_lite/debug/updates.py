@@ -139,7 +139,7 @@ class Updates:
     def learning_rate(self, loss: Curve, peak: float, steps: int, starved: bool) -> Report | None:
         """The size of the updates accuses, and the loss must bear it out: Adam's first steps are large, and fine.
 
-        If the layers are `starved` of gradient, small updates are no fault of the rate.
+        Layers that are `starved` of gradient show the harm of large updates, and explain small ones.
         """
         (early, late), first = loss.ends(), abs(loss.first)
         wild, usual = self.first_wild, sorted(self.recent)[len(self.recent) // 2] if self.recent else None
@@ -148,7 +148,7 @@ class Updates:
         blew_up = peak > 100 * first > 0
         # RMSprop starts with a leap, and if the loss then falls far, no harm was done.
         harmed = stuck or (peak > 3 * first > 0 and not late < first / 4)
-        if wild and (blew_up or (harmed and wild.ratio > 1)):
+        if wild and (blew_up or (harmed and (wild.ratio > 1 or starved))):
             return self._rate_report(wild, "large", f"the loss went from {number(loss.first)} up to {number(peak)}")
         if usual and usual.ratio > LARGE and (blew_up or (stuck and late > 1.1 * first)):
             return self._rate_report(usual, "large", f"the loss has gone from {number(loss.first)} to {number(late)}")
