@@ -119,6 +119,36 @@ def test_layers_become_the_formats_own_operators(nodes):
     check(model, floats(2, 7, 8))
 
 
+@pytest.mark.parametrize(
+    ("kind", "build"),
+    [
+        ("BatchNormalization", lambda: nn.BatchNorm1d(4)),
+        ("BatchNormalization", lambda: nn.BatchNorm1d(4, affine=False)),
+        ("LayerNormalization", lambda: nn.LayerNorm((4, 3), bias=False)),
+        ("InstanceNormalization", lambda: nn.GroupNorm(2, 4)),
+        ("InstanceNormalization", lambda: nn.InstanceNorm1d(4, affine=True)),
+        ("LSTM", lambda: nn.LSTM(3, 5, 2, batch_first=True, bidirectional=True)),
+        ("GRU", lambda: nn.GRU(3, 5, batch_first=True, bidirectional=True)),
+        ("RNN", lambda: nn.RNN(3, 5, nonlinearity="relu", bias=False, batch_first=True, bidirectional=True)),
+    ],
+)
+def test_norms_and_recurrent_layers_stay_whole(kind, build):
+    layer = build()
+    layer.load_state_dict({name: tl.rand(x.shape).to(x.dtype) for name, x in layer.state_dict().items()})
+    assert kind in kinds_of_nodes(layer, tl.randn(2, 4, 3)).split()
+    check(layer, floats(4, 3))
+
+
+@pytest.mark.parametrize("build", [nn.LSTM, nn.GRU, nn.RNN])
+def test_the_length_of_a_sequence_may_be_the_free_size(build):
+    check(build(3, 4, 2), floats(2, 3))
+
+
+def test_a_query_that_sees_no_key_gives_zeros():
+    mask = tl.tensor([[True, False, True], [False] * 3, [True] * 3])
+    check(lambda x: F.scaled_dot_product_attention(x, x, x, mask), floats(3, 4))
+
+
 def test_the_edges_of_pooling_and_resizing():
     def every_way(x):
         for size, stride, padding, ceil in itertools.product([2, 3, 7], [1, 3], [0, 1], [False, True]):
@@ -358,7 +388,7 @@ SOLVERS = "|".join(
     for op in (vars(linalg) | vars(factors)).values()
     if isinstance(op, Op) and not op.composed and op.kind is not Kind.LINEAR
 )
-NO_ONNX = f"random op|op ({SOLVERS}|bernoulli|.*gamma|erfinv|cumprod|nonzero|repeat_interleave) "
+NO_ONNX = f"random op|op ({SOLVERS}|bernoulli|.*gamma|erfinv|nextafter|cumprod|nonzero|repeat_interleave) "
 
 
 @pytest.mark.parametrize("name", rows())

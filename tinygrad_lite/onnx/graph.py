@@ -41,7 +41,10 @@ class Graph:
         self.nodes: list[Node] = []
         self.constants: dict[str, Array] = {}
         self.program, self.inputs, self.weights = program, inputs, weights
-        self.outputs: list[str] = program.run(inputs, self.translate)
+        self.names = dict(zip(program.inputs, inputs, strict=True))
+        for step in program.instructions:
+            self.names[step] = self.translate(step, [self.names[x] for x in step.inputs])
+        self.outputs = [self.names[output] for output in program.outputs]
 
     def translate(self, step: Instruction, inputs: list[str]) -> str:
         if step.size == 0:  # many ONNX ops fail on an empty result, and there is nothing to compute

@@ -15,7 +15,9 @@ import numpy as np
 from ..compiler.program import Instruction
 from ..engine.dtypes import float32
 from ..engine.op import Op, Options, Shape
+from ..engine.primitives import ADD
 from ..engine.tensor import Tensor
+from ..nn import standardize, through_time
 from ..ops import activations, functions, pooling, reduce
 from ..ops.convolution import CONV, CONV_TRANSPOSE
 from ..ops.elementwise import DIV, MUL
@@ -138,18 +140,73 @@ def _softmax(kind: str, masked: float) -> Layer:
     """A row that is all -inf gives `masked` here, and NaN in ONNX."""
 
     def translate(graph: Graph, step: Instruction, x: str, dims: Shape) -> str:
-        result = graph.add(kind, x, axis=dims[0])
-        return result if _is_a_product(step.inputs[0]) else unless_masked(graph, x, dims, result, masked)
+        result, scores = graph.add(kind, x, axis=dims[0]), step.inputs[0]
+        if _is_a_product(scores):
+            return result
+        if scores.op is ADD and _is_a_product(scores.inputs[0]) and scores.inputs[1].ndim >= -dims[0]:
+            x = graph.names[scores.inputs[1]]  # an attention mask, which is smaller and often a constant
+        # The maximum may skip a NaN, but the sum does not.
+        tests = [graph.add("Equal", graph.add(f"Reduce{how}", x, dims), np.float32(-np.inf)) for how in ("Max", "Sum")]
+        return graph.add("Where", graph.add("And", *tests), np.float32(masked), result)
 
     return Layer(translate, lambda x, dims: len(dims) == 1)
 
 
-def unless_masked(graph: Graph, scores: str, dims: Shape, result: str, masked: float) -> str:
-    """`result`, but `masked` for the rows whose scores are all -inf. The maximum may skip a NaN; the sum does not."""
-    tests = [
-        graph.add("Equal", graph.add(kind, scores, dims), np.float32(-np.inf)) for kind in ("ReduceMax", "ReduceSum")
-    ]
-    return graph.add("Where", graph.add("And", *tests), np.float32(masked), result)
+def _affine(graph: Graph, x: str, affine: Sequence[str]) -> str:
+    for kind, operand in zip(("Mul", "Add"), affine, strict=False):
+        x = graph.add(kind, x, operand)
+    return x
+
+
+def _scale_and_shift(shape: Shape, given: Sequence[str] = ()) -> list[Any]:
+    """ONNX wants both."""
+    return [*given, *[np.ones(shape, float32), np.zeros(shape, float32)][len(given) :]]
+
+
+def _batch_norm(graph: Graph, step: Instruction, x: str, *by_channel: str, eps: float) -> str:
+    mean, variance, *affine = [graph.reshape(each, step.shape[1:2]) for each in by_channel]
+    inputs = *_scale_and_shift(step.shape[1:2], affine), mean, variance
+    return graph.add("BatchNormalization", x, *inputs, epsilon=float(eps))
+
+
+def _has_batch_norm(x: Tensor, *by_channel: Tensor, eps: float) -> bool:
+    return all(each.shape == (x.shape[1], *[1] * (x.ndim - 2)) for each in by_channel)
+
+
+def _layer_norm(graph: Graph, step: Instruction, x: str, *affine: str, dims: Shape, eps: float) -> str:
+    inputs = _scale_and_shift(step.shape[dims[0] :], affine)
+    return graph.add("LayerNormalization", x, *inputs, axis=dims[0], epsilon=float(eps))
+
+
+def _instance_norm(graph: Graph, step: Instruction, x: str, *affine: str, dims: Shape, eps: float) -> str:
+    """Group norm too: its input has the groups where this has the channels."""
+    inputs = _scale_and_shift(step.shape[1:2])
+    return _affine(graph, graph.add("InstanceNormalization", x, *inputs, epsilon=float(eps)), affine)
+
+
+def _rms_norm(graph: Graph, step: Instruction, x: str, *weight: str, dims: Shape, eps: float) -> str:
+    mean_square = graph.add("ReduceMean", graph.add("Pow", x, np.float32(2)), dims)
+    return _affine(
+        graph, graph.add("Div", x, graph.add("Sqrt", graph.add("Add", mean_square, np.float32(eps)))), weight
+    )
+
+
+def _recurrent(kind: str, gates: Shape, states: int = 1, **attributes: Any) -> Layer:
+    """`gates` are the positions of ours, in ONNX's order."""
+
+    def translate(graph: Graph, step: Instruction, x: str, *inputs: str, reverse: bool = False) -> str:
+        units = step.shape[-1]
+        rows = np.arange(len(gates) * units).reshape(-1, units)[list(gates)].reshape(1, -1)  # 1 for the direction
+        w_ih, w_hh, *biases = [graph.add("Gather", each, rows) for each in inputs[states:]]
+        bias = graph.add("Concat", *biases, axis=1) if biases else ""
+        first = [graph.add("Unsqueeze", state, [0]) for state in inputs[:states]]
+        how = attributes | {"hidden_size": units, "direction": "reverse" if reverse else "forward"}
+        graph.add(kind, x, w_ih, w_hh, bias, "", *first, results=1 + states, **how)
+        outputs, _, *last_c = graph.nodes[-1].outputs
+        outputs = graph.add("Squeeze", outputs, [1])
+        return graph.add("Concat", outputs, *last_c, axis=0) if last_c else outputs
+
+    return Layer(translate, lambda x, *inputs, **options: len(x) > 1)  # a cell's one step is quicker as two products
 
 
 def _mean(graph: Graph, step: Instruction, x: str, dims: Shape, keepdim: bool) -> str:
@@ -188,6 +245,15 @@ LAYERS: dict[Op, Layer] = {
     pooling.AVG_POOL: Layer(_avg_pool),
     INTERPOLATE: Layer(_resize, _has_resize),
     CUBIC: Layer(_resize, _has_resize),
+    standardize.FROZEN_BATCH_NORM: Layer(_batch_norm, _has_batch_norm),
+    standardize.LAYER_NORM: Layer(_layer_norm, lambda x, *affine, dims, eps: all(w.ndim == len(dims) for w in affine)),
+    standardize.INSTANCE_NORM: Layer(_instance_norm, lambda x, *affine, dims, eps: 0 < len(dims) == x.ndim - 2),
+    standardize.GROUP_NORM: Layer(_instance_norm, lambda x, *affine, dims, eps: x.ndim == 4),
+    standardize.RMS_NORM: Layer(_rms_norm),
+    through_time.RNN_TANH: _recurrent("RNN", (0,)),
+    through_time.RNN_RELU: _recurrent("RNN", (0,), activations=["Relu"]),
+    through_time.GRU: _recurrent("GRU", (1, 0, 2), linear_before_reset=1),
+    through_time.LSTM: _recurrent("LSTM", (0, 3, 1, 2), states=2),
     reduce.SOFTMAX: _softmax("Softmax", 0),
     reduce.LOG_SOFTMAX: _softmax("LogSoftmax", -math.inf),
     reduce.MEAN: Layer(_mean),
