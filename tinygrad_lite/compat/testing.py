@@ -33,7 +33,7 @@ def assert_close(
             raise AssertionError(msg or f"{a.dtype} of shape {a.shape} is not {b.dtype} of shape {b.shape}")
         floats = [TOLERANCES[x.itemsize] for x in (a, b) if x.dtype.kind == "f"]
         limits = max(floats, default=(0, 0)) if rtol is None or atol is None else (rtol, atol)
-        np.testing.assert_allclose(a, b, *limits, equal_nan=equal_nan, err_msg=msg)
+        np.testing.assert_allclose(a, b, limits[0], limits[1], equal_nan=equal_nan, err_msg=msg)
 
     if len(leaves(actual)) != len(leaves(expected)):
         raise AssertionError(msg or f"{len(leaves(actual))} values cannot match {len(leaves(expected))}")

@@ -1,0 +1,2 @@
+# For type checkers, which cannot follow compat/paths.py.
+from .discrete import Categorical as Categorical

@@ -1,0 +1,2 @@
+# For type checkers, which cannot follow compat/paths.py.
+from .continuous import Normal as Normal
