@@ -301,3 +301,13 @@ def test_what_is_overwritten_gets_a_gradient_of_zero():
     x = leaf([0, 1])
     x.log().zero_().sum().backward()
     assert x.grad.tolist() == [0, 0]
+
+
+def test_a_list_of_index_lists_is_refused_and_a_list_with_slices_is_a_tuple():
+    x = tl.arange(4).view(2, 2)
+    for key in [[0, 1], [1, 0]], [tl.tensor([0, 1]), tl.tensor([1, 0])]:
+        with pytest.raises(IndexError, match="ambiguous"):
+            x[key]
+        with pytest.raises(IndexError, match="ambiguous"):
+            x[key] = 0
+    assert x[[slice(None), 1]].tolist() == [1, 3] and x[[tl.tensor(1), tl.tensor(1)]].shape == (2, 2)

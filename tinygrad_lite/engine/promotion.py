@@ -112,6 +112,8 @@ def is_array(data: object) -> bool:
 
 def as_array(data: Any) -> Array:
     """PyTorch gives NumPy neither a tensor with a gradient nor bfloat16."""
+    if isinstance(data, np.ndarray):
+        return data
     if hasattr(data, "detach"):
         data = data.detach().float() if "bfloat16" in str(data.dtype) else data.detach()
     return np.asarray(data)
@@ -120,7 +122,7 @@ def as_array(data: Any) -> Array:
 def import_data(data: Any, dtype: DType | None = None) -> Tensor:
     """A tensor with a copy of a user's numbers."""
     tracer = local.state.tracer
-    data = as_array(data) if is_array(data) and not isinstance(data, np.ndarray) else data
+    data = as_array(data) if is_array(data) else data
     return wrap(copy_in(data, dtype)) if tracer is None else tracer.import_data(data, dtype)
 
 

@@ -69,6 +69,20 @@ def _part(part: Any) -> Any:
     return part
 
 
+def _parts_of(key: Any) -> tuple[Any, ...]:
+    """PyTorch takes a short list that holds lists, arrays or slices for a tuple, and NumPy for one index array."""
+    if not isinstance(key, list) or len(key) >= 32:
+        return key if isinstance(key, tuple) else (key,)
+    if any(part is None or part is ... or isinstance(part, slice) for part in key):
+        return tuple(key)
+    if any(isinstance(part, list | tuple | range) or getattr(part, "ndim", 0) for part in key):
+        raise OutOfRangeError(
+            "x[[a, b]] is ambiguous when a and b are sequences. Write x[a, b] for one element from each pair, "
+            "or x[tensor([a, b])] for a table of rows"
+        )
+    return (key,)
+
+
 def _width(part: Any) -> int:
     """How many dimensions of the tensor a part of a key covers."""
     if isinstance(part, Tensor) and part.dtype == boolean:
@@ -78,7 +92,7 @@ def _width(part: Any) -> int:
 
 def parse(shape: Shape, key: Any, scalars_too: bool = False) -> Parsed:
     """With `scalars_too`, a 0-d tensor counts as an index tensor and not as an integer."""
-    parts = [_part(part) for part in (key if isinstance(key, tuple) else (key,))]
+    parts = [_part(part) for part in _parts_of(key)]
     spare = len(shape) - sum(map(_width, parts))
     ellipses = sum(part is ... for part in parts)
     if spare < 0 or ellipses > 1:
@@ -154,8 +168,7 @@ def setitem(input: Tensor, key: Any, value: Any) -> None:
             write(input, masked_fill(input, key, value))  # the same, without a shape that depends on values
         return
     # Under `compile`, a position that changes between calls is an input, like a 0-d tensor.
-    parts = key if isinstance(key, tuple) else (key,)
-    key = tuple([x.as_tensor(int64) if isinstance(x, LiveNumber) and isinstance(x, int) else x for x in parts])
+    key = tuple([x.as_tensor(int64) if isinstance(x, LiveNumber) and isinstance(x, int) else x for x in _parts_of(key)])
     parsed = parse(input.shape, key)
     if not parsed.indices and any(isinstance(part, Tensor) for part in parsed.basic):
         parsed = parse(input.shape, key, scalars_too=True)  # a tracer can follow this without reading the position
