@@ -8,8 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..engine.graph import Node
-from .lines import Lines
-from .listener import Backward, Call, Listener, listeners, refill_buffers, save_graph, trace_of_saved
+from .listener import Backward, Call, Lines, Listener, listeners, refill_buffers, save_graph, trace_of_saved
 from .nan import nan_in
 from .scene import Cast, Scene
 

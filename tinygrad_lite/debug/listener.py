@@ -6,6 +6,7 @@ No tracer runs, so the user's ops take their usual paths and give the same bits.
 from __future__ import annotations
 
 import copy
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self, TypeAlias
@@ -13,10 +14,11 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from ..engine.graph import LEAF, Array, Node
+from ..engine.stamps import stamp_nodes, users_place
 from ..engine.state import local
 from ..engine.tensor import Tensor, wrap
 from ..recording.revisions import revised, standalone
-from ..recording.trace import Trace, held
+from ..recording.trace import Entry, Line, Trace, held
 
 Backward: TypeAlias = Callable[[], dict[Node, Tensor]]  # runs a backward pass, and returns the leaves' gradients
 Call: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]
@@ -74,6 +76,38 @@ def only(listener: Listener) -> Iterator[None]:
         yield
     finally:
         state.watcher = before
+
+
+def users_line() -> Line:
+    return Line(*users_place())
+
+
+class Lines:
+    """The user's line for each node. They are noted only now and then; other passes are taken to match the last."""
+
+    def __init__(self) -> None:
+        self.by_order: dict[int, tuple[str, int]] = {}
+        self.usual: dict[object, list[Line | None]] = {}  # for each op in each module, the lines in turn
+
+    def note(self, on: bool) -> None:
+        stamp_nodes(self.by_order, on)
+
+    def give_to(self, trace: Trace) -> None:
+        alike: dict[object, list[Entry]] = defaultdict(list)
+        for value in trace.values:
+            if value.node is not None and value.op is not None:
+                place = self.by_order.get(value.node.order)
+                value.line = place and Line(*place)
+                alike[value.op, id(value.path[-1].module) if value.path else 0].append(value)
+        if all(value.line for values in alike.values() for value in values):
+            earlier = self.usual if len(self.usual) < 10 * len(alike) + 1000 else {}
+            self.usual = earlier | {key: [value.line for value in values] for key, values in alike.items()}
+        for key, values in alike.items():
+            lines = self.usual.get(key, [])
+            if len(lines) == len(values) or len(set(lines)) == 1:
+                for position, value in enumerate(values):
+                    value.line = value.line or lines[position % len(lines)]
+        self.by_order.clear()
 
 
 def save_graph(roots: Sequence[Node]) -> Saved:

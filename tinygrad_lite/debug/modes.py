@@ -10,7 +10,7 @@ from ..nn import BatchNorm1d, BatchNorm2d, BatchNorm3d, Dropout, Module, Multihe
 from ..nn.dropout import in_mc_dropout
 from ..recording.trace import EntryRole, Line
 from ..tree import leaves
-from .lines import users_line
+from .listener import users_line
 from .report import Report, listed
 from .scene import Cast, Scene, key_of
 

@@ -31,6 +31,7 @@ class Habits:
 
     known: bool = False
     trains: bool = False  # whether it calls backward()
+    heard: bool = False  # whether it has done so while running as Python
     returns_loss: bool = False
     models: list[Module] = field(default_factory=list)  # that it calls, if it does not train
     unseen: list[tuple[Any, ...]] = field(default_factory=list)  # calls to rehearse, with the state before each
@@ -98,7 +99,7 @@ class CompiledWatcher(Watcher):
     def _close_call(self, compiled: Any, habits: Habits, run: Call, args: tuple[Any, ...], kwargs: Any) -> Any:
         """A call that may be a training step, and may need a rehearsal."""
         examiner, function = self.examiner, compiled.__wrapped__
-        steps, replays = examiner.steps, compiled.replays
+        steps, replays, calls = examiner.steps, compiled.replays, self.modes.calls
         start = Restorer(function, args, kwargs) if habits.known or habits.patience > 0 else None
         if not steps and not self.updates.held:
             self.updates.hold(1, None)  # if it turns out never to replay, this is all that we learn of its first step
@@ -106,11 +107,12 @@ class CompiledWatcher(Watcher):
         replayed = compiled.replays > replays
         habits.patience = 1 if replayed else habits.patience - 1
         if examiner.steps > steps:  # it ran as Python, and we heard it. So the calls that were recorded were steps too
+            habits.heard = True
             examiner.count_earlier(habits.losses)
-        elif habits.known and not replayed:
+        elif (habits.known or habits.heard) and not replayed and self.modes.calls == calls:
             examiner.steps += 1
             self.updates.let_go()  # we cannot tell whether it zeroed the gradients
-        elif start is not None:
+        elif start is not None and (replayed or not (habits.known or habits.heard)):
             habits.unseen.append((function, args, kwargs, start))
             habits.losses.append(_loss_in(result))
             if not (replayed or self._spoiled()):  # after a NaN, there is no harm in a line that prints twice

@@ -12,8 +12,7 @@ from typing import Any, Self, SupportsFloat
 from ..nn import Module
 from .curves import Curve, is_validation
 from .examiner import Examiner
-from .lines import users_line
-from .listener import listeners
+from .listener import listeners, users_line
 from .page import page_of
 from .replays import CompiledWatcher
 from .report import Report

@@ -17,8 +17,7 @@ from ..engine.tensor import Tensor
 from ..nn import Module
 from ..recording.recorder import Recorder, tensors_in
 from .examiner import Examiner
-from .lines import Lines, users_line
-from .listener import Backward, Call, Listener, Saved, save_graph, trace_of_saved
+from .listener import Backward, Call, Lines, Listener, Saved, save_graph, trace_of_saved, users_line
 from .rehearsals import Piece, Rehearsal, stand_ins_for
 from .scene import Scene, key_of, tensor_of
 
