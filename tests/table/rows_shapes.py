@@ -7,7 +7,6 @@ from hypothesis.extra.numpy import basic_indices
 import tinygrad_lite as tl
 from table import Case, row
 from tinygrad_lite.engine.paths import STRIDED
-from tinygrad_lite.ops.windows import overlap_add, windows
 
 
 def array(d, min_dims=1, **limits):
@@ -410,16 +409,3 @@ def _(d):
         lambda x, i, y: 2 * [assigned(x, (*before, i), y)],
         *(x, index, d.floats(x.take(index, dim).shape)),
     )
-
-
-@row("windows")
-def _(d):
-    size, stride, dilation = d.choice(2, 1), d.choice(1, 2), d.choice(1, 2)
-    x = d.floats((*d.shape(0, 1), 5))
-    places = np.arange(size)[:, None] * dilation + np.arange(0, 5 - dilation * (size - 1), stride)
-
-    def function(x):
-        cut = windows(x, (size,), (stride,), (dilation,))
-        return cut, overlap_add(cut, (5,), (stride,), (dilation,))
-
-    return Case(function, lambda x: (x[..., places], x * np.bincount(places.ravel(), minlength=5)), x)

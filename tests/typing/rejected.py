@@ -12,6 +12,7 @@ F.rellu(x)  # wrong
 nn.Lineer(4, 2)  # wrong
 layer.evall()  # wrong
 layer(x).bakward()  # wrong
+nn.LSTM(4, 2)(x)[0].bakward()  # wrong
 nn.ReLU()(x).bakward()  # wrong
 tl.compile(layer)(x).bakward()  # wrong
 tl.where(x > 0, x, 0).summ()  # wrong
