@@ -35,6 +35,7 @@ ACTIVATIONS = {
     "hardswish": ({}, lambda x: x * (x / 6 + 0.5).clip(0, 1)),
     "gelu": ({}, lambda x: x * np.vectorize(math.erfc, otypes=[float])(-x / math.sqrt(2)) / 2),
     "gelu: tanh": ({"approximate": "tanh"}, lambda x: x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))),
+    "threshold": ({"threshold": 0.5, "value": -3.0}, lambda x: np.where(x > 0.5, x, -3)),
     "silu": ({}, lambda x: x * sigmoid(x)),
     "softplus": ({"beta": 2.0, "threshold": 5.0}, lambda x: np.where(x > 2.5, x, np.log1p(np.exp(2 * x)) / 2)),
     "mish": ({}, lambda x: x * np.tanh(np.log1p(np.exp(x)))),
@@ -73,6 +74,12 @@ def _(d):
     x, units = d.floats(d.shape(1)), d.integer(1, 3)
     weight, bias = d.floats((units, x.shape[-1])), d.floats(units)
     return Case(lambda *args: F.linear(*args), lambda x, w, b: x @ w.T + b, x, weight, bias)
+
+
+@row("F.bilinear")
+def _(d):
+    inputs = [d.floats(shape) for shape in ((2, 3), (2, 2), (4, 3, 2), 4)]
+    return Case(lambda *args: F.bilinear(*args), lambda x, y, w, b: np.einsum("ni,kij,nj->nk", x, w, y) + b, *inputs)
 
 
 @row("F.dropout", "F.dropout1d", "F.dropout2d")

@@ -9,7 +9,10 @@ import table
 import tinygrad_lite as tl
 import tinygrad_lite.nn.functional as F
 from tinygrad_lite import nn
+from tinygrad_lite.compiler import Compiled
+from tinygrad_lite.engine.graph import ancestors
 from tinygrad_lite.nn.utils import rnn
+from tinygrad_lite.ops.functions import SIGMOID, SQRT
 
 
 def grad_of(function, values):
@@ -92,6 +95,64 @@ def test_norms_beside_a_large_mean():
     for out in F.layer_norm(x, (2,)), nn.BatchNorm1d(1)(x[:, None]), nn.GroupNorm(1, 2)(x[None]):
         assert out.flatten().tolist() == pytest.approx([-1, 1], abs=1e-4)
     assert F.layer_norm(tl.tensor([-1000.0, 1000.0]).half(), (2,)).tolist() == [-1, 1]
+
+
+NORMS = [lambda: nn.LayerNorm(2), lambda: nn.RMSNorm(2), lambda: nn.GroupNorm(1, 1), lambda: nn.InstanceNorm1d(1)]
+
+
+@pytest.mark.parametrize("build", [*NORMS, lambda: nn.BatchNorm1d(1)])
+@pytest.mark.parametrize("size", [3e20, 3e38])
+def test_norms_of_numbers_whose_squares_overflow(build, size):
+    layer, x = build(), tl.tensor([[[-size, size]]])
+    fast = Compiled(layer.forward, fullgraph=True, native=False)
+    with tl.no_grad():
+        for out in layer(x), *[fast(x) for _ in range(5)]:
+            assert out.flatten().tolist() == pytest.approx([-1, 1])
+    assert fast.replays
+
+
+@pytest.mark.parametrize("build", [*NORMS, lambda: nn.BatchNorm1d(1).eval()])
+def test_a_sample_that_is_left_out_after_a_norm_sends_zero(build):
+    layer = build()
+    both = grad_of(lambda x: layer(x)[0, 0, 0], [[[1, 2]], [[math.nan, 1]]])
+    assert both[0].isfinite().all() and not both[1].any()
+    assert all(p.grad.isfinite().all() for p in layer.parameters())
+
+
+def test_float16_attention_with_scores_beyond_its_range():
+    x = tl.tensor([[1000.0, 0], [0, 1000.0]]).half()
+    assert F.scaled_dot_product_attention(x, x, x).tolist() == x.tolist()
+    out, weights = nn.MultiheadAttention(2, 1).half()(x, x, x)
+    assert out.dtype == weights.dtype == tl.float16 and out.isfinite().all()
+
+
+def test_a_float16_lstm_counts_past_2048():
+    layer = nn.LSTM(1, 1).half()
+    for parameter in layer.parameters():
+        nn.init.constant_(parameter, 20)
+    first = tl.zeros(1, 1).half(), tl.full((1, 1), 2048).half()
+    assert layer(tl.ones(8, 1).half(), first)[1][1].item() == 2056
+
+
+@pytest.mark.parametrize("layer", [nn.LayerNorm, nn.BatchNorm1d, lambda n: nn.LSTM(n, n), lambda n: nn.GRU(n, n)])
+def test_backward_does_not_run_the_forward_again(layer, monkeypatch):
+    out, calls = layer(3)(tl.randn(4, 3))[0].sum(), []
+    for op in SQRT, SIGMOID:
+        monkeypatch.setattr(op, "forward", calls.append)
+    out.backward()
+    assert not calls
+
+
+def test_the_graph_of_a_recurrent_layer_does_not_grow_with_time():
+    layer = nn.LSTM(2, 2)
+    assert len({len(ancestors(layer(tl.ones(steps, 1, 2))[0].grad_fn)) for steps in (2, 50)}) == 1
+
+
+def test_a_write_to_one_result_of_a_cell_leaves_the_other():
+    h, c = nn.LSTMCell(2, 2)(tl.ones(1, 2))
+    before = c.tolist()
+    h.zero_().detach_()
+    assert c.tolist() == before and c.requires_grad
 
 
 @pytest.mark.parametrize("momentum", [0.1, None])

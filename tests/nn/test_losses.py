@@ -109,6 +109,20 @@ def test_bce_with_logits(logit, target, expected):
     assert value_and_grad(lambda x: loss(x, tl.tensor(float(target))), logit) == pytest.approx(expected)
 
 
+def test_bce_with_logits_keeps_the_digits_of_a_small_error():
+    loss, grad = value_and_grad(lambda x: F.binary_cross_entropy_with_logits(x, tl.tensor(1.0)), 30)
+    assert (loss, grad) == pytest.approx((math.exp(-30), -math.exp(-30)), rel=1e-6, abs=0)
+
+
+def test_the_older_spellings_of_reduction():
+    x, y = tl.tensor([1.0, 2.0]), tl.zeros(2)
+    assert F.mse_loss(x, y, size_average=False) == nn.MSELoss(size_average=False)(x, y) == 5
+    assert F.l1_loss(x, y, reduce=False, size_average=False).tolist() == [1, 2]
+    assert F.l1_loss(x, y, reduce=True) == F.l1_loss(x, y, reduction="elementwise_mean") == 1.5
+    with pytest.raises(TypeError, match="redution"):
+        nn.CrossEntropyLoss(redution="sum")
+
+
 def test_bce_when_certain():
     loss, grad = value_and_grad(lambda p: F.binary_cross_entropy(p, tl.tensor([1, 0.0]), reduction="sum"), [0, 1])
     assert loss == 200 and grad == pytest.approx([-1e12, 1e12])

@@ -184,7 +184,7 @@ def test_starting_weights_have_pytorchs_distribution(build):
         assert ks_2samp(one, other).pvalue > 1e-4 if np.ptp(other) else (one == other).all(), name
 
 
-LEFT_OUT = {"size_average", "reduce", "_stacklevel", "out", "custom_encoder", "custom_decoder"}
+LEFT_OUT = {"size_average", "reduce", "_stacklevel", "out"}
 CHANGED = {"training", "error_if_nonfinite", "activation"}
 
 

@@ -86,14 +86,17 @@ def _nll(
     labels, counted = _checked(labels, log_probs.shape[-1], ignore_index), labels != ignore_index
     safe = KEEP(labels, counted)
     logs = PICK(log_probs, safe)
+    if reduction == "mean":  # dividing first, since the sum may overflow where the mean does not
+        total = _how_many(labels, counted, weight, log_probs)
+        weight = tuple([each / total for each in weight])
     logs = times(TAKE(weight[0], safe), logs) if weight else logs
     if smoothing:
         spread = MEAN(times(weight[0], log_probs) if weight else log_probs, dims=(-1,), keepdim=False)
         logs = spread if smoothing == 1 else (1 - smoothing) * logs + smoothing * spread
     losses = KEEP(0 - logs, counted)
-    if reduction == "mean":  # dividing first, since the sum may overflow where the mean does not
-        losses = losses / _how_many(labels, counted, weight, log_probs)
-    return losses if reduction == "none" else _sum_of_all(losses)
+    return (
+        losses if reduction == "none" else _sum_of_all(losses / total if reduction == "mean" and not weight else losses)
+    )
 
 
 def _cross_entropy(logits: Value, *rest: Value, **options: Any) -> tuple[Value, Value]:

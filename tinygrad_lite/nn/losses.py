@@ -36,6 +36,8 @@ def chosen_reduction(reduction: str, old: OldReduction, *others: str) -> str:
         average, reduce = old.get("size_average"), old.get("reduce")
         if average is not None or reduce is not None:
             return "none" if reduce not in (None, True) else "mean" if average in (None, True) else "sum"
+    if reduction == "elementwise_mean":  # its older name
+        return "mean"
     if reduction not in ("mean", "sum", "none", *others):
         raise ValueError(f"reduction must be one of {('mean', 'sum', 'none', *others)}, not {reduction!r}")
     return reduction

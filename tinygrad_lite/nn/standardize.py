@@ -1,6 +1,6 @@
-"""The ops behind the normalization layers: `y = x̂ * weight + bias`, where `x̂ = (x - μ) / sqrt(σ² + eps)`.
+"""The ops behind the normalization layers: `y = x̂ * weight + bias`, where `x̂ = (x - mean) / sqrt(variance + eps)`.
 
-They differ only in which elements share a mean μ and a variance σ²: those along `dims`. The weight and the bias are
+They differ only in which elements share a mean and a variance: those along `dims`. The weight and the bias are
 optional, and broadcast to x.
 """
 
@@ -46,10 +46,10 @@ def _spread(centred: Value, dims: Shape, eps: float) -> tuple[Value, Value]:
 
 def standardized(x: Value, dims: Shape, eps: float, centre: bool = True) -> Standardized:
     """Centring first keeps the variance exact beside a large mean."""
-    mean = named("μ", MEAN(x, dims=dims, keepdim=True)) if centre else None
+    mean = named("mean", MEAN(x, dims=dims, keepdim=True)) if centre else None
     centred = x - mean if centre else x
     variance, deviation = _spread(centred, dims, eps)
-    return Standardized(named("x̂", centred / deviation), mean, variance, deviation)
+    return Standardized(named("x̂", centred * (1 / deviation)), mean, variance, deviation)
 
 
 def _affine(x: Value, weight: Value = None, bias: Value = None) -> Value:
@@ -70,7 +70,7 @@ def _norm(name: str, centre: bool = True) -> Op:
         varies = bool(affine) and any(affine[0].shape[dim] != 1 for dim in dims if -dim <= affine[0].ndim)
         h = named("ĝ", g * affine[0]) if varies else g
         free = (h - _mean(h, dims) if centre else h) - x_hat * _mean(h * x_hat if varies else to_weight, dims)
-        to_x = free * (affine[0] / deviation) if affine and not varies else free / deviation
+        to_x = free * ((affine[0] if affine and not varies else 1) / deviation)
         return [to_x, to_weight, g][: 1 + len(affine)]
 
     return Op(
@@ -89,7 +89,7 @@ BATCH_NORM = _norm("batch_norm")  # (batch, channels, ...), along all but the ch
 INSTANCE_NORM = _norm("instance_norm")  # the same, along what follows the channels
 GROUP_NORM = _norm("group_norm")  # (batch, groups, channels of a group, the rest), along the last two
 LAYER_NORM = _norm("layer_norm")  # along the last dimensions
-RMS_NORM = _norm("rms_norm", centre=False)  # the same, with μ taken as 0
+RMS_NORM = _norm("rms_norm", centre=False)  # the same, with the mean taken as 0
 
 
 def _gain(variance: Value, affine: tuple[Value, ...], eps: float) -> Value:

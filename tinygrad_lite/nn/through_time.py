@@ -112,11 +112,12 @@ def _sweep(cell: Cell, x: Value, inputs: Values, reverse: bool) -> tuple[Value, 
     state, (w_ih, w_hh, *biases) = inputs[: cell.states], inputs[cell.states :]
     if biases and cell.adds_shares:
         biases = [biases[0] + biases[1]]
-    from_input, across = named("u", LINEAR(x, w_ih, *biases[:1])), w_hh.mT
-    outputs, kept = [None] * x.shape[0], {}
+    steps, across = x.shape[0], w_hh.mT
+    from_input = named("u", LINEAR(x if steps > 1 else _rows(x), w_ih, *biases[:1]))
+    outputs, kept = [None] * steps, {}
     for t in _times(x, reverse):
-        from_hidden = state[0] @ across
-        state, kept[t] = cell.step(_at(from_input, t), from_hidden + biases[1] if biases[1:] else from_hidden, state)
+        from_hidden = state[0] @ across + biases[1] if biases[1:] else state[0] @ across
+        state, kept[t] = cell.step(_at(from_input, t) if steps > 1 else from_input, from_hidden, state)
         outputs[t] = state[0]
     parts = [*outputs, *state[1:]]
     return RESHAPE(_joined(parts), shape=(len(parts), *state[0].shape)), kept

@@ -23,10 +23,16 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": relu, "gelu": gelu
 
 
 def _attend(
-    attention: Module, x: Tensor, memory: Tensor, mask: Tensor | None, padding: Tensor | None, causal: bool | None
-) -> Any:
-    options = {"key_padding_mask": padding, "need_weights": False, "attn_mask": mask, "is_causal": bool(causal)}
-    return attention(x, memory, memory, **options)[0]
+    attention: MultiheadAttention,
+    x: Tensor,
+    memory: Tensor,
+    mask: Tensor | None,
+    padding: Tensor | None,
+    causal: bool | None,
+) -> Tensor:
+    return attention(
+        x, memory, memory, key_padding_mask=padding, need_weights=False, attn_mask=mask, is_causal=bool(causal)
+    )[0]
 
 
 class _Layer(Module):
@@ -63,11 +69,12 @@ class _Layer(Module):
         self.norm_first = norm_first
         self.activation = ACTIVATIONS[activation] if isinstance(activation, str) else activation
 
-    def _residual(self, number: int, x: Tensor, block: Callable[[Tensor], Tensor]) -> Any:
-        norm, drop = getattr(self, f"norm{number}"), getattr(self, f"dropout{number}")
+    def _residual(self, number: int, x: Tensor, block: Callable[[Tensor], Tensor]) -> Tensor:
+        norm: LayerNorm = getattr(self, f"norm{number}")
+        drop: Dropout = getattr(self, f"dropout{number}")
         return x + drop(block(norm(x))) if self.norm_first else norm(x + drop(block(x)))
 
-    def _mlp(self, x: Tensor) -> Any:
+    def _mlp(self, x: Tensor) -> Tensor:
         return self.linear2(self.dropout(self.activation(self.linear1(x))))
 
 
@@ -82,7 +89,7 @@ class TransformerEncoderLayer(_Layer):
         src_mask: Tensor | None = None,
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool = False,
-    ) -> Any:
+    ) -> Tensor:
         x = self._residual(1, src, lambda x: _attend(self.self_attn, x, x, src_mask, src_key_padding_mask, is_causal))
         return self._residual(2, x, self._mlp)
 
@@ -103,7 +110,7 @@ class TransformerDecoderLayer(_Layer):
         memory_key_padding_mask: Tensor | None = None,
         tgt_is_causal: bool = False,
         memory_is_causal: bool = False,
-    ) -> Any:
+    ) -> Tensor:
         own = (tgt_mask, tgt_key_padding_mask, tgt_is_causal)
         cross = (memory_mask, memory_key_padding_mask, memory_is_causal)
         x = self._residual(1, tgt, lambda x: _attend(self.self_attn, x, x, *own))
@@ -117,7 +124,7 @@ class _Stack(Module):
         self.layers = ModuleList(copy.deepcopy(layer) for _ in range(num_layers))
         self.num_layers, self.norm = num_layers, norm
 
-    def _run(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    def _run(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         for layer in self.layers:
             x = layer(x, *args, **kwargs)
         return x if self.norm is None else self.norm(x)
@@ -142,22 +149,41 @@ class TransformerEncoder(_Stack):
         mask: Tensor | None = None,
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool | None = None,
-    ) -> Any:
+    ) -> Tensor:
         return self._run(src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal))
 
 
 class TransformerDecoder(_Stack):
-    """Copies of one decoder layer, in a row. A call takes the layer's arguments."""
+    """Copies of one decoder layer, in a row."""
 
     def __init__(self, decoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
         super().__init__(decoder_layer, num_layers, norm)
 
-    def forward(self, tgt: Tensor, memory: Tensor, *masks: Tensor | None, **options: Any) -> Any:
-        return self._run(tgt, memory, *masks, **options)
+    def forward(
+        self,
+        tgt: Tensor,
+        memory: Tensor,
+        tgt_mask: Tensor | None = None,
+        memory_mask: Tensor | None = None,
+        tgt_key_padding_mask: Tensor | None = None,
+        memory_key_padding_mask: Tensor | None = None,
+        tgt_is_causal: bool | None = None,
+        memory_is_causal: bool = False,
+    ) -> Tensor:
+        return self._run(
+            tgt,
+            memory,
+            tgt_mask=tgt_mask,
+            memory_mask=memory_mask,
+            tgt_key_padding_mask=tgt_key_padding_mask,
+            memory_key_padding_mask=memory_key_padding_mask,
+            tgt_is_causal=bool(tgt_is_causal),
+            memory_is_causal=memory_is_causal,
+        )
 
 
 class Transformer(Module):
-    """An encoder and a decoder. Further arguments are those of their layers."""
+    """An encoder and a decoder: stacks of the usual layers, unless a custom one is given."""
 
     def __init__(
         self,
@@ -168,14 +194,26 @@ class Transformer(Module):
         dim_feedforward: int = 2048,
         dropout: float = 0.1,
         activation: Activation = relu,
-        **options: Any,
+        custom_encoder: Module | None = None,
+        custom_decoder: Module | None = None,
+        layer_norm_eps: float = 1e-5,
+        batch_first: bool = False,
+        norm_first: bool = False,
+        bias: bool = True,
+        device: Device = None,
+        dtype: DType | None = None,
     ) -> None:
         super().__init__()
-        self.d_model, self.nhead, self.batch_first = d_model, nhead, options.get("batch_first", False)
-        encoding: Any = TransformerEncoderLayer(d_model, nhead, dim_feedforward, dropout, activation, **options)
-        decoding = TransformerDecoderLayer(d_model, nhead, dim_feedforward, dropout, activation, **options)
-        self.encoder = TransformerEncoder(encoding, num_encoder_layers, copy.deepcopy(encoding.norm1))
-        self.decoder = TransformerDecoder(decoding, num_decoder_layers, copy.deepcopy(encoding.norm1))
+        self.d_model, self.nhead, self.batch_first = d_model, nhead, batch_first
+        sizes = d_model, nhead, dim_feedforward
+        options = dropout, activation, layer_norm_eps, batch_first, norm_first, bias, device, dtype
+        norms = [LayerNorm(d_model, layer_norm_eps, bias=bias, dtype=dtype) for _ in range(2)]
+        if custom_encoder is None:
+            custom_encoder = TransformerEncoder(TransformerEncoderLayer(*sizes, *options), num_encoder_layers, norms[0])
+        if custom_decoder is None:
+            custom_decoder = TransformerDecoder(TransformerDecoderLayer(*sizes, *options), num_decoder_layers, norms[1])
+        self.encoder: TransformerEncoder | Any = custom_encoder
+        self.decoder: TransformerDecoder | Any = custom_decoder
         for parameter in self.parameters():
             if parameter.ndim > 1:
                 init.xavier_uniform_(parameter)
@@ -188,12 +226,23 @@ class Transformer(Module):
         tgt_mask: Tensor | None = None,
         memory_mask: Tensor | None = None,
         src_key_padding_mask: Tensor | None = None,
-        *paddings: Tensor | None,
+        tgt_key_padding_mask: Tensor | None = None,
+        memory_key_padding_mask: Tensor | None = None,
         src_is_causal: bool | None = None,
-        **options: Any,
-    ) -> Any:
-        memory = self.encoder(src, src_mask, src_key_padding_mask, src_is_causal)
-        return self.decoder(tgt, memory, tgt_mask, memory_mask, *paddings, **options)
+        tgt_is_causal: bool | None = None,
+        memory_is_causal: bool = False,
+    ) -> Tensor:
+        memory = self.encoder(src, mask=src_mask, src_key_padding_mask=src_key_padding_mask, is_causal=src_is_causal)
+        return self.decoder(
+            tgt,
+            memory,
+            tgt_mask=tgt_mask,
+            memory_mask=memory_mask,
+            tgt_key_padding_mask=tgt_key_padding_mask,
+            memory_key_padding_mask=memory_key_padding_mask,
+            tgt_is_causal=tgt_is_causal,
+            memory_is_causal=memory_is_causal,
+        )
 
     @staticmethod
     def generate_square_subsequent_mask(sz: int, device: Device = None, dtype: DType | None = None) -> Tensor:
