@@ -8,7 +8,6 @@ from table import Case, row
 import tinygrad_lite as tl
 import tinygrad_lite.nn.functional as F
 from tinygrad_lite import nn
-from tinygrad_lite.nn.normalization import instance_norm
 
 
 def sigmoid(x):
@@ -167,7 +166,7 @@ def _(d):
 def _(d):
     x = d.floats((2, 2, 3, *d.shape(0, 2)))
     return Case(
-        lambda x, w, b: instance_norm(x, weight=w, bias=b, eps=EPS),
+        lambda x, w, b: F.instance_norm(x, weight=w, bias=b, eps=EPS),
         lambda x, w, b: standardized(x, tuple(range(2, x.ndim))) * channels(w, x) + channels(b, x),
         *(x, d.floats(2), d.floats(2)),
     )
@@ -299,6 +298,7 @@ def _(d):
         lambda x, y: F.cross_entropy(x, y, weight and tl.tensor(weight), **options),
         lambda x, y: nll(log_softmax(x, 1), y, np.array(weight or [1, 1, 1]), ignored, reduction, smoothing),
         *(x, labels),
+        extremes=False,  # one log-probability may overflow
     )
 
 

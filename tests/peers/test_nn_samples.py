@@ -37,6 +37,7 @@ REFUSED = (
     "needs dim, along which",
     "sparse and scale_grad_by_freq",
     "interpolate: mode must be one of",
+    "grid_sample: mode is one of",
 )
 
 

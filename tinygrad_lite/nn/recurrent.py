@@ -245,7 +245,7 @@ class RNNBase(_Recurrent, Generic[Hidden]):
     def _padded(self, input: Tensor, hx: Any, sweeps: int) -> tuple[Any, State]:
         self._check_input(input, 2, 3)
         swap, alone = self.batch_first and input.ndim == 3, input.ndim == 2
-        steps = input.transpose(0, 1) if swap else input
+        steps: Tensor = input.transpose(0, 1) if swap else input
         if not len(steps):
             raise ShapeError(f"{type(self).__name__}: the input of shape {input.shape} has no time steps")
         state = self._first_state(input, hx, (sweeps, *steps.shape[1:-1]))

@@ -205,13 +205,13 @@ class Transformer(Module):
     ) -> None:
         super().__init__()
         self.d_model, self.nhead, self.batch_first = d_model, nhead, batch_first
-        sizes = d_model, nhead, dim_feedforward
-        options = dropout, activation, layer_norm_eps, batch_first, norm_first, bias, device, dtype
+        sizes = d_model, nhead, dim_feedforward, dropout
+        options = (*sizes, activation, layer_norm_eps, batch_first, norm_first, bias, device, dtype)
         norms = [LayerNorm(d_model, layer_norm_eps, bias=bias, dtype=dtype) for _ in range(2)]
         if custom_encoder is None:
-            custom_encoder = TransformerEncoder(TransformerEncoderLayer(*sizes, *options), num_encoder_layers, norms[0])
+            custom_encoder = TransformerEncoder(TransformerEncoderLayer(*options), num_encoder_layers, norms[0])
         if custom_decoder is None:
-            custom_decoder = TransformerDecoder(TransformerDecoderLayer(*sizes, *options), num_decoder_layers, norms[1])
+            custom_decoder = TransformerDecoder(TransformerDecoderLayer(*options), num_decoder_layers, norms[1])
         self.encoder: TransformerEncoder | Any = custom_encoder
         self.decoder: TransformerDecoder | Any = custom_decoder
         for parameter in self.parameters():
