@@ -139,7 +139,7 @@ from .ops.elementwise import (
     where,
 )
 from .ops.extras import baddbmm, cartesian_prod, cross, dist, is_complex, logit, nextafter, xlogy
-from .ops.extras import pinv as pinverse
+from .ops.factors import pinv as pinverse
 from .ops.functions import *  # noqa: F403
 from .ops.index import (
     gather,

@@ -52,6 +52,7 @@ def test_a_second_path_leads_to_the_same_module_and_hides_no_other():
     assert importlib.import_module("tinygrad_lite.cuda.amp") is tl.amp
     assert importlib.import_module("tinygrad_lite.nn.modules.linear").Linear is nn.modules.Linear is nn.Linear
     assert nn.linear.__name__ == "tinygrad_lite.nn.linear" and nn.modules.utils._pair(3) == (3, 3)
+    assert tl.distributions.bernoulli.Bernoulli is tl.distributions.Bernoulli and tl.vision.datasets.folder.ImageFolder
     with pytest.raises(ModuleNotFoundError):
         importlib.import_module("tinygrad_lite.backends.nothing")
 

@@ -57,4 +57,15 @@ def _home_of(name: str) -> str | None:
     return None
 
 
+def attributes_for_paths(package: str) -> Callable[[str], object]:
+    """A module's `__getattr__`, for scripts that write `distributions.normal.Normal` without importing that path."""
+
+    def __getattr__(name: str) -> object:
+        if home := _home_of(f"{package}.{name}"):
+            return resolve_name(home)
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+
+    return __getattr__
+
+
 sys.meta_path.insert(0, Aliases(_home_of))

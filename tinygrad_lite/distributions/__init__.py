@@ -1,5 +1,6 @@
 """Probability distributions for policies, autoencoders and flows, as in `torch.distributions`."""
 
+from ..compat.paths import attributes_for_paths
 from . import kl, transforms
 from .continuous import Beta, Dirichlet, Gamma, MultivariateNormal, Normal, Uniform
 from .discrete import Bernoulli, Categorical, OneHotCategorical
@@ -12,3 +13,4 @@ __all__ = [
     "MultivariateNormal", "Normal", "OneHotCategorical", "TanhTransform", "Transform", "TransformedDistribution",
     "Uniform", "kl", "kl_divergence", "register_kl", "transforms",
 ]  # fmt: skip
+globals()["__getattr__"] = attributes_for_paths(__name__)  # unseen by type checkers, which should find misspellings

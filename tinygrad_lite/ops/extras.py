@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine.dispatch import TensorLike, as_operand, promote_and_apply, result_dtype
-from ..engine.dtypes import float16, float64
+from ..engine.dtypes import float64
 from ..engine.errors import DTypeError, ShapeError
 from ..engine.tensor import Tensor
 from ..engine.writes import check_write
 from .arguments import axis_of
 from .create import meshgrid
 from .elementwise import elementwise
-from .factors import svd
+from .factors import pinv
 from .index import positions
 from .products import bmm
 from .random import Generator, rand_like
@@ -75,15 +75,6 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
         raise ShapeError(f"cross: give a dim of size 3 in the shape {a.shape}")
     u, v = a.unbind(dims[0]), b.unbind(dims[0])
     return stack([u[i - 2] * v[i - 1] - u[i - 1] * v[i - 2] for i in range(3)], dims[0])
-
-
-def pinv(A: Tensor, rcond: float | None = None) -> Tensor:
-    """The pseudo-inverse. Singular values below `rcond` times the largest count as 0."""
-    if A.dtype == float16:
-        return pinv(A.float(), rcond).half()
-    u, values, vh = svd(A, full_matrices=False)
-    cut = float(np.finfo(values.dtype).eps) * max(A.shape[-2:]) if rcond is None else rcond
-    return vh.mT @ ((1 / values).where(values > cut * values[..., :1], 0).unsqueeze(-1) * u.mT)
 
 
 class LeastSquares(NamedTuple):

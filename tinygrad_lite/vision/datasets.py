@@ -13,6 +13,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 from PIL import Image
 
+from ..compat.paths import attributes_for_paths
 from ..datasets import DataError
 from ..datasets.files import read_idx
 from ..datasets.sources import MIRRORS
@@ -22,6 +23,7 @@ from .transforms.pipeline import can_batch, transform_batch
 
 __all__ = ["CIFAR10", "CIFAR100", "MNIST", "FashionMNIST", "ImageFolder", "VisionDataset"]
 __path__: list[str] = []  # so that imports of torchvision's files below this one look further
+globals()["__getattr__"] = attributes_for_paths(__name__)  # unseen by type checkers, which should find misspellings
 
 DIGITS = "zero one two three four five six seven eight nine"
 Root: TypeAlias = str | os.PathLike[str]

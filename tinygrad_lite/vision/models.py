@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import nn
+from ..compat.paths import attributes_for_paths
 from ..engine.tensor import Tensor
 
 __all__ = ["BasicBlock", "Bottleneck", "ResNet", "resnet18", "resnet34", "resnet50", "resnet101", "resnet152"]
 __path__: list[str] = []  # so that imports of torchvision's files below this one look further
+globals()["__getattr__"] = attributes_for_paths(__name__)  # unseen by type checkers, which should find misspellings
 
 
 def _conv(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Conv2d:

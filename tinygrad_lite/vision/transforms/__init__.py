@@ -1,5 +1,6 @@
 """Steps that prepare an image, as in `torchvision.transforms`. Random ones draw from the default generator."""
 
+from ...compat.paths import attributes_for_paths
 from . import functional
 from .augment import (
     ColorJitter,
@@ -36,3 +37,4 @@ __all__ = [
     "RandomHorizontalFlip", "RandomResizedCrop", "RandomRotation", "RandomVerticalFlip", "Resize", "ToDtype", "ToImage",
     "ToPILImage", "ToTensor", "functional",
 ]  # fmt: skip
+globals()["__getattr__"] = attributes_for_paths(__name__)  # unseen by type checkers, which should find misspellings
