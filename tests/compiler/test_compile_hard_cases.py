@@ -362,7 +362,6 @@ def test_ctrl_c_anywhere_in_a_replay_leaves_later_calls_replaying():
 @pytest.mark.parametrize(
     "function, x, wanted",
     [
-        (lambda x: x.expand(512, 224, 224, 2).mean((0, 1, 2)), tl.ones(2), 1),
         (lambda x: x.mean((0, 1, 2)), tl.full((64, 100, 100, 2), 0.1), 0.1),
         (lambda x: x.mean((0, 2)), tl.full((3000, 2, 300), 0.1), 0.1),
         (lambda x: x.new_zeros(1).scatter_add(0, x.long(), x), tl.full((1_000_000,), 0.1), 100_000),

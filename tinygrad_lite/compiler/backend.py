@@ -18,7 +18,7 @@ from .errors import CompileWarning
 from .native.sizes import Sources
 from .program import Program
 
-Arrays: TypeAlias = tuple[Array, ...]
+ArrayTuple: TypeAlias = tuple[Array, ...]
 MOST_LAYOUTS = 4  # of one program's large inputs; in any other they are copied
 
 
@@ -61,10 +61,10 @@ class Runner:
         self.program, self.workshop = program, workshop
         self.targets, self.reused, self.moments = targets, reused, moments
         self.partly_read = [i for i in large.partly_read(program) if i not in targets]
-        self.built: dict[Hashable, Callable[[Arrays], bool]] = {}  # by the strides of the inputs with gaps
-        self.direct: Callable[[Arrays], bool] | None = None
+        self.built: dict[Hashable, Callable[[ArrayTuple], bool]] = {}  # by the strides of the inputs with gaps
+        self.direct: Callable[[ArrayTuple], bool] | None = None
 
-    def run(self, arrays: Arrays) -> bool:
+    def run(self, arrays: ArrayTuple) -> bool:
         given, gaps = list(arrays), {}
         for i in self.partly_read:
             if (strides := large.strides_of(arrays[i])) is not None:
@@ -78,24 +78,24 @@ class Runner:
             self.direct = None if self.partly_read else self.built[key]  # the same as `run`, but quicker
         return self.built[key](tuple(given))
 
-    def build(self, gaps: dict[int, Shape]) -> Callable[[Arrays], bool]:
+    def build(self, gaps: dict[int, Shape]) -> Callable[[ArrayTuple], bool]:
         program = large.on_spans(self.program, gaps) if gaps else self.program
         if not (writes := large.small_writes(program, self.targets)):
             return self.translate(program)
-        journal = large.Journal()
-        run = self.translate(large.writing_in_place(program, writes, journal))
+        log = large.UndoLog()
+        run = self.translate(large.writing_in_place(program, writes, log))
 
-        def run_or_undo(arrays: Arrays) -> bool:
+        def run_or_undo(arrays: ArrayTuple) -> bool:
             try:
                 if done := run(arrays):
-                    journal.old_parts.clear()
+                    log.old_parts.clear()
                 return done
             finally:
-                journal.undo()
+                log.undo()
 
         return run_or_undo
 
-    def translate(self, program: Program) -> Callable[[Arrays], bool]:
+    def translate(self, program: Program) -> Callable[[ArrayTuple], bool]:
         """A failure to compile must never fail the call."""
         workshop, known = self.workshop, self.workshop.sources.count
         try:
@@ -118,10 +118,10 @@ class Runner:
         return _interpreter(program, self.targets)
 
 
-def _interpreter(program: Program, targets: Sequence[int]) -> Callable[[Arrays], bool]:
+def _interpreter(program: Program, targets: Sequence[int]) -> Callable[[ArrayTuple], bool]:
     count = len(program.inputs)
 
-    def interpret(arrays: Arrays) -> bool:
+    def interpret(arrays: ArrayTuple) -> bool:
         given = set(map(id, arrays))
         try:
             with np.errstate(all="ignore"):

@@ -64,7 +64,7 @@ class Compiled(Generic[P, R]):
         self._misses = self._failures = self._unused = 0
         self._pauses: collections.Counter[str] = collections.Counter()  # calls to go, by the reason for the miss
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         state = local.state
         if state.tracer is not None:
             return self.__wrapped__(*args, **kwargs)

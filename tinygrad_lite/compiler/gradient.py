@@ -29,7 +29,7 @@ from .program import INPUT, Instruction, Program, depended_on
 from .record import trace
 from .simplify import functions_called, may_raise, simplify
 
-Function = Callable[[Sequence[Array]], list[Array] | None]
+ArrayFunction = Callable[[Sequence[Array]], list[Array] | None]
 
 
 def _on_tensors(instruction: Instruction, args: list[Tensor]) -> Tensor:
@@ -41,7 +41,7 @@ def _on_tensors(instruction: Instruction, args: list[Tensor]) -> Tensor:
 class Half(NamedTuple):
     """The backward half for one output."""
 
-    run: Function  # from what it reads, the output's gradient and perhaps its `used`; to gradients and then masks
+    run: ArrayFunction  # from what it reads, the output's gradient and perhaps its `used`; to gradients and then masks
     reads: list[int]  # positions among a node's args
     sources: list[int]  # those that get a gradient
 
@@ -62,7 +62,7 @@ class Differentiable:
         position = {value: i for i, value in enumerate([*program.inputs, *program.instructions])}
         for output in sorted(in_graph, key=lambda i: (position[program.outputs[i]], -i)):
             self.trace_back(name, output)
-        self.forward: Function | None = None
+        self.forward: ArrayFunction | None = None
         self.halves: dict[tuple[int, bool], Half] = {}  # by output, and by whether it takes `used`
         self.calls = 0
         # A user's backward is Python that no guard has seen, so it has to run each time.

@@ -73,7 +73,7 @@ def on_spans(program: Program, strides: dict[int, Shape]) -> Program:
     return Program(inputs, instructions, outputs)
 
 
-class Journal:
+class UndoLog:
     """Changes arrays in place, and can change them back: a replay that fails must leave its inputs as they were."""
 
     def __init__(self) -> None:
@@ -116,7 +116,7 @@ def small_writes(program: Program, targets: Sequence[int]) -> set[Instruction]:
     return found
 
 
-def writing_in_place(program: Program, writes: set[Instruction], journal: Journal) -> Program:
+def writing_in_place(program: Program, writes: set[Instruction], log: UndoLog) -> Program:
     """Whatever is still needed of an array's old values is copied before the write."""
     last_use = {x: at for at, each in enumerate(program.instructions) for x in each.inputs[each in writes :]}
     last_use |= dict.fromkeys(program.outputs, len(program.instructions))
@@ -130,7 +130,7 @@ def writing_in_place(program: Program, writes: set[Instruction], journal: Journa
                 if last_use.get(x, -1) >= at:
                     new[x] = Instruction(COPY, (new[x],), {}, x.shape, x.dtype)
                     instructions.append(new[x])
-            new[each] = journal.in_place(each, [base, *[new[x] for x in each.inputs[1:]]])
+            new[each] = log.in_place(each, [base, *[new[x] for x in each.inputs[1:]]])
         else:
             new[each] = replace(each, inputs=tuple([new[x] for x in each.inputs]))
         instructions.append(new[each])

@@ -57,7 +57,9 @@ class Tally:
 
 
 @dataclass
-class Piece:
+class Candidate:
+    """A piece that has been called, and is compiled once it has waited."""
+
     wait: int  # calls, before it is first recorded
     tally: Tally
     owner: weakref.ref[Any] | None
@@ -69,7 +71,7 @@ def _call_method(function: Callable[..., Any], owner: weakref.ref[Any], /, *args
     return function(owner(), *args, **kwargs)
 
 
-def _forget(table: weakref.ref[OrderedDict[Hashable, Piece]], key: Hashable, owner: object) -> None:
+def _forget(table: weakref.ref[OrderedDict[Hashable, Candidate]], key: Hashable, owner: object) -> None:
     if (pieces := table()) is not None:
         pieces.pop(key, None)
 
@@ -84,7 +86,7 @@ class Pieces:
         self.compile = compile
         self.whole = id(getattr(whole, "__self__", whole)), inspect.unwrap(getattr(whole, "__func__", lambda: None))
         self.is_method = isinstance(whole, types.MethodType)
-        self.pieces: OrderedDict[Hashable, Piece] = OrderedDict()
+        self.pieces: OrderedDict[Hashable, Candidate] = OrderedDict()
         self.instances: Counter[Hashable] = Counter()
         self.tallies: dict[str, Tally] = {}
         self.parameters: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
@@ -128,7 +130,7 @@ class Pieces:
         piece.tally.cause = compiled.cause
         return result
 
-    def new_piece(self, key: Hashable, function: Callable[..., Any], owner: object) -> Piece | None:
+    def new_piece(self, key: Hashable, function: Callable[..., Any], owner: object) -> Candidate | None:
         is_whole = id(owner) == self.whole[0] and (not self.is_method or inspect.unwrap(function) is self.whole[1])
         if (owner is not None and is_whole) or type(function) is not types.FunctionType:
             return None
@@ -137,7 +139,7 @@ class Pieces:
         self.instances[name] += 1
         wait = min(self.instances[name] ** 2 // 16, LONGEST_WAIT)
         reference = None if owner is None else weakref.ref(owner, functools.partial(_forget, table, key))
-        piece = self.pieces[key] = Piece(wait, self.tallies.setdefault(name, Tally()), reference)
+        piece = self.pieces[key] = Candidate(wait, self.tallies.setdefault(name, Tally()), reference)
         if len(self.pieces) > MOST_PIECES:
             self.pieces.popitem(last=False)
         return piece

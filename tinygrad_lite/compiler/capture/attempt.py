@@ -24,7 +24,7 @@ class Attempt:
         self.function, self.history, self.mode = function, history, thread_mode()
         self.inputs = Inputs(function, history, patient)
 
-    def run(self, *args: Any, **kwargs: Any) -> Any:
+    def run(self, /, *args: Any, **kwargs: Any) -> Any:
         inputs = self.inputs
         results = []  # here a result's stand-ins can be replaced
         with inputs.afterwards:

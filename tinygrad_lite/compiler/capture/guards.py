@@ -11,7 +11,7 @@ from ...engine.graph import LEAF
 from ...engine.lending import home
 from ...engine.views import View
 from ...recording.places import ITEM, MISSING, Place
-from .inputs import Entry, Inputs
+from .inputs import Borrowed, Inputs
 from .script import Script, tuple_of
 from .survey import Survey, public_names
 
@@ -42,7 +42,7 @@ def _guard_place(script: Script, place: Place, value: Any) -> None:
         script.guard_value(script.at(place), value, reason)
 
 
-def guard_tensor(script: Script, entry: Entry) -> str:
+def guard_tensor(script: Script, entry: Borrowed) -> str:
     """It has the same shape, dtype and place in the graph. Returns the script's name for its array."""
     name, node = entry.name, entry.node
     array = script.read(f"{name}._shown" if issubclass(entry.kind, View) else f"{name}._data")
@@ -57,7 +57,7 @@ def guard_tensor(script: Script, entry: Entry) -> str:
     return array
 
 
-def guard_aliases(inputs: Inputs, entries: list[Entry], written: Collection[Entry]) -> None:
+def guard_aliases(inputs: Inputs, entries: list[Borrowed], written: Collection[Borrowed]) -> None:
     """The program reads all its inputs first and writes last, so what it changes must be no other input."""
     script = inputs.script
     homes = [home(entry.tensor) for entry in entries]

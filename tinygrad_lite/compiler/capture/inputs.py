@@ -40,7 +40,7 @@ MOST_STEPS = 16  # of optimizers, in a function's first call, which may well be 
 
 
 @dataclass(eq=False)
-class Entry:
+class Borrowed:
     """A tensor from outside, as the call found it."""
 
     tensor: Tensor
@@ -56,7 +56,7 @@ class Entry:
 
 
 @dataclass
-class Slot:
+class LoosePlace:
     """A loose place, and what the function found there."""
 
     place: Place
@@ -77,8 +77,8 @@ class Inputs(Recorder):
         self.hazard: Cause | None = None  # the first reason why no recording could stand for the function
         self.survey = Survey(function, history.names, history.loose)
         self.lives = Lives(self.script, self)
-        self.entries: dict[int, Entry] = {}
-        self.slots: list[Slot] = []
+        self.entries: dict[int, Borrowed] = {}
+        self.slots: list[LoosePlace] = []
         self.containers: dict[int, tuple[str, Outline]] = {}  # the lists and dicts in loose places, with their names
         self.batches: dict[int, str] = {}
         self.roots: list[tuple[Any, str]] = []  # the other objects in loose places
@@ -125,7 +125,7 @@ class Inputs(Recorder):
                 entered.add(place.identity)
                 self.enter_place(place, self.script.name(place.holder), has_changed=True)
 
-    def enter_grad(self, entry: Entry) -> None:
+    def enter_grad(self, entry: Borrowed) -> None:
         if self.needs_grads and entry.tensor.dtype.kind == "f":
             self.enter_place(Place(entry.tensor, "_grad", f"{entry.label}.grad", GRADIENT), entry.name)
 
@@ -137,7 +137,7 @@ class Inputs(Recorder):
             given = value
         else:
             given = self.enter(value, name, place.label, has_changed)
-        self.slots.append(Slot(place, holder, name, value, given))
+        self.slots.append(LoosePlace(place, holder, name, value, given))
         self.swap(place, given)
 
     def enter(self, value: Any, name: str, label: str, has_changed: bool) -> Any:
@@ -197,11 +197,11 @@ class Inputs(Recorder):
             return container
         return getattr(container, "_make", tuple)(items)
 
-    def add_tensor(self, tensor: Tensor, name: str, label: str, fixed: bool) -> Entry:
+    def add_tensor(self, tensor: Tensor, name: str, label: str, fixed: bool) -> Borrowed:
         loan = Loan(tensor, lambda array: self.values.get(array) is not None)
         self.afterwards.callback(loan.end)
         value = self.add_input(loan.array, label)
-        entry = self.entries[id(tensor)] = Entry(tensor, name, label, fixed, value, tensor._node, type(tensor), loan)
+        entry = self.entries[id(tensor)] = Borrowed(tensor, name, label, fixed, value, tensor._node, type(tensor), loan)
         if not tensor.is_leaf and not (fixed and has_lasting_graph(tensor)):
             problem = f"it differentiates through {label}, which comes from a graph outside it"
             self.afterwards.enter_context(tensor.register_hook(lambda grad: self.refuse(problem)))

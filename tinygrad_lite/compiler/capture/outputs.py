@@ -15,12 +15,12 @@ from ...engine.views import View
 from ...ops.copies import attributes_of
 from ...recording.places import GRADIENT, ITEM, VALUES
 from ..program import Instruction
-from .inputs import Entry, Inputs, Slot, trimmings_of
+from .inputs import Borrowed, Inputs, LoosePlace, trimmings_of
 from .live import Live
 from .script import tuple_of
 
 
-class Made(NamedTuple):
+class NewTensor(NamedTuple):
     """A new tensor that outlives the call."""
 
     tensor: Tensor
@@ -32,9 +32,9 @@ class Outputs:
     def __init__(self, inputs: Inputs, result: Any) -> None:
         """This runs while the recorder is still active, since a view may need to catch up."""
         self.inputs, self.script = inputs, inputs.script
-        self.written: dict[Entry, Instruction] = {}
-        self.rebound: set[Entry] = set()  # by `.data = ...`
-        self.written_then_rebound: set[Entry] = set()  # earlier views of these would have to get the write
+        self.written: dict[Borrowed, Instruction] = {}
+        self.rebound: set[Borrowed] = set()  # by `.data = ...`
+        self.written_then_rebound: set[Borrowed] = set()  # earlier views of these would have to get the write
         self.switches: list[str] = []  # the lines that turn requires_grad on or off
         for entry in inputs.entries.values():
             self.compare(entry)
@@ -47,8 +47,8 @@ class Outputs:
             self.describe(result)
 
     def describe(self, result: Any) -> None:
-        self.made: dict[int, Made] = {}
-        self.replaced_grads: dict[int, Slot] = {}  # for a new gradient, the place that held an older one
+        self.made: dict[int, NewTensor] = {}
+        self.replaced_grads: dict[int, LoosePlace] = {}  # for a new gradient, the place that held an older one
         self.lines: list[str] = []  # to run once the program has
         self.views: dict[int, str] = {}
         for slot in self.inputs.slots:
@@ -68,7 +68,7 @@ class Outputs:
         names = written + [kept.get(identity, ("result", "")) for identity in self.made]
         return [(kind, label.removesuffix(".grad") if kind == "gradient" else label) for kind, label in names]
 
-    def compare(self, entry: Entry) -> None:
+    def compare(self, entry: Borrowed) -> None:
         tensor, inputs = entry.tensor, self.inputs
         if inputs.values.get(tensor._data) is not entry.value:
             self.written[entry] = inputs.value_of(tensor)
@@ -88,7 +88,7 @@ class Outputs:
                 inputs.refuse(f"it writes to {entry.label} inside a graph")
             self.switches.append(f"{entry.name}.requires_grad_({tensor.requires_grad})")
 
-    def assign(self, slot: Slot, value: Any) -> None:
+    def assign(self, slot: LoosePlace, value: Any) -> None:
         place, recipe = slot.place, self.recipe(value)
         if place.form in (ITEM, GRADIENT):
             self.lines.append(f"{self.script.at(place, slot.holder)} = {recipe}")
@@ -146,7 +146,7 @@ class Outputs:
 
     def tensor_recipe(self, tensor: Tensor) -> str:
         if id(tensor) not in self.made:
-            made = self.made[id(tensor)] = Made(tensor, f"t{len(self.made)}", self.inputs.value_of(tensor))
+            made = self.made[id(tensor)] = NewTensor(tensor, f"t{len(self.made)}", self.inputs.value_of(tensor))
             if type(tensor) not in (Tensor, View):
                 self.inputs.refuse(f"it makes a new {type(tensor).__name__}")
             if not isinstance(tensor, View) and home(tensor) in self.homes:

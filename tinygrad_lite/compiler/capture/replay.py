@@ -18,8 +18,8 @@ from ..program import Instruction, Program, depended_on
 from ..simplify import simplify
 from .guards import guard_aliases, guard_state, guard_tensor
 from .helpers import HELPERS
-from .inputs import Entry, Slot
-from .outputs import Made, Outputs
+from .inputs import Borrowed, LoosePlace
+from .outputs import NewTensor, Outputs
 from .script import ReplayFunction, tuple_of
 from .survey import Survey
 
@@ -120,12 +120,12 @@ class ReplayWriter:
         values = {entry.value for entry in entries if entry}
         return {position for position, value in enumerate(self.program.inputs) if value in values}
 
-    def put_back(self, entry: Entry, array: str) -> str:
+    def put_back(self, entry: Borrowed, array: str) -> str:
         if entry in self.outputs.rebound:
             return f"{entry.name}.data = wrap({array})"
         return f"overwrite({entry.name}, {array})"
 
-    def old_gradient(self, made: Made) -> Slot | None:
+    def old_gradient(self, made: NewTensor) -> LoosePlace | None:
         """The place of the gradient that this one replaces unread."""
         slot = self.outputs.replaced_grads.get(id(made.tensor))
         if slot is None or made.tensor.requires_grad or re.search(rf"\b{slot.name}\b", " ".join(self.outputs.lines)):
@@ -133,7 +133,7 @@ class ReplayWriter:
         old = self.inputs.entries[id(slot.original)]
         return slot if old.is_grad and old.value not in self.used and old not in self.outputs.written else None
 
-    def memory_for(self, made: Made, slot: Slot | None) -> str:
+    def memory_for(self, made: NewTensor, slot: LoosePlace | None) -> str:
         if slot is None:
             array = self.script.make(self.empty(made.value))
             self.script.actions.append(f"{made.name} = wrap({array})")
@@ -144,7 +144,7 @@ class ReplayWriter:
     def empty(self, value: Instruction) -> str:
         return f"empty({self.script.name(value.shape)}, {self.script.name(value.dtype)})"
 
-    def graph_state(self, made: Made) -> list[str]:
+    def graph_state(self, made: NewTensor) -> list[str]:
         """A result that `backward()` has been through still requires a gradient, and refuses a second pass."""
         if made.tensor.is_leaf:
             return [f"{made.name}.requires_grad_()"] if made.tensor.requires_grad else []

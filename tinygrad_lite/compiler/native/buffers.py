@@ -11,9 +11,9 @@ import numpy as np
 from ...engine.graph import Array
 from .fuse import ends_the_loop
 from .lower import Lowering
-from .memory import Buffer, address_of, new_ref
+from .memory import Allocation, address_of, new_ref
 from .schedule import Stage
-from .steps import Loop, Step
+from .steps import Loop, LoweredStep
 from .tasks import Task
 
 LINE = 64  # bytes in a cache line
@@ -50,7 +50,7 @@ def place_outputs(lowering: Lowering, targets: Sequence[int], reused: Sequence[i
         lowering.copy(source, target_ref)
 
 
-def _in_step(step: Step, old: Buffer | None, new: Buffer) -> bool:
+def _in_step(step: LoweredStep, old: Allocation | None, new: Allocation) -> bool:
     """Whether the step reads each element of `old` only just before it writes that element of `new`."""
     if not isinstance(step, Loop) or step.row_shape or any(ref.buffer is old for ref in step.sources.values()):
         return False
@@ -98,9 +98,9 @@ def plan_scratch(stages: Sequence[Stage], blocks: dict[int, list[Array]]) -> Non
             free[size] += freed
 
 
-def _sharing_patterns(steps: Sequence[list[Task]]) -> dict[Buffer, Hashable]:
+def _sharing_patterns(steps: Sequence[list[Task]]) -> dict[Allocation, Hashable]:
     """For each buffer, the bytes that each thread touches; or, if they overlap, something that matches no other."""
-    spans: dict[Buffer, dict[int, tuple[int, int]]] = defaultdict(dict)
+    spans: dict[Allocation, dict[int, tuple[int, int]]] = defaultdict(dict)
     for part, task in ((part, task) for step in steps for part, task in enumerate(step)):
         for buffer, low, high, _ in task.regions:
             low, high = low * buffer.dtype.itemsize, high * buffer.dtype.itemsize

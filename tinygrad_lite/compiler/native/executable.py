@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 
 from ...engine.graph import Array
+from ..backend import ArrayTuple
 from ..program import Program
 from . import blas, runtime, threads
 from .buffers import aligned, place_outputs, plan_scratch
@@ -18,10 +19,8 @@ from .lower import Lowering
 from .memory import address_of
 from .schedule import Stage, schedule
 from .sizes import Sources
-from .steps import CallOut, Loop, Product, Step
+from .steps import CallOut, Loop, LoweredStep, Product
 from .tasks import TASK, Task, region_of
-
-Arrays = tuple[Array, ...]
 
 
 class Executable:
@@ -54,9 +53,9 @@ class Executable:
         self.limited = threads.libraries() if any(blas.may_start_threads(step[0]) for step in steps) else []
         self.trials = runtime.Trials()
         shared = any(len(step) > 1 for step in steps)
-        self.run: Callable[[Arrays], bool] = self.run_with_helpers if shared else self.run_alone
+        self.run: Callable[[ArrayTuple], bool] = self.run_with_helpers if shared else self.run_alone
 
-    def tasks(self, step: Step) -> list[Task]:
+    def tasks(self, step: LoweredStep) -> list[Task]:
         if isinstance(step, Product):
             return list(blas.tasks(step, self.threads))
         if isinstance(step, Loop):
@@ -64,13 +63,13 @@ class Executable:
         regions = [region_of(ref, ref in step.writes) for ref in (*step.reads, *step.writes)]
         return [Task("", 0, 0, [], regions)]
 
-    def run_alone(self, arrays: Arrays, mailboxes: int = 0) -> bool:
+    def run_alone(self, arrays: ArrayTuple, mailboxes: int = 0) -> bool:
         for part in self.parts:  # noqa: SIM110 (a generator would cost more than a small step takes)
             if not part(arrays, mailboxes):
                 return False
         return True
 
-    def run_with_helpers(self, arrays: Arrays) -> bool:
+    def run_with_helpers(self, arrays: ArrayTuple) -> bool:
         pool = runtime.pool(self.threads)
         with pool.lock:
             if helped := self.trials.wants_help():
@@ -109,16 +108,16 @@ class Stretch:
         self.address, self.driver = address_of(plan), runtime.driver()
         self.memory = (plan, table, starts, patched, rows)  # everything that the plan points into
 
-    def run(self, arrays: Arrays, mailboxes: int) -> object:
+    def run(self, arrays: ArrayTuple, mailboxes: int) -> object:
         return self.driver(self.address, arrays, mailboxes)
 
 
-def _call_out(step: CallOut) -> Callable[[Arrays, int], object]:
+def _call_out(step: CallOut) -> Callable[[ArrayTuple, int], object]:
     forward, options = step.instruction.op.forward, step.instruction.options
     refs = [*step.reads, *step.writes]
     fixed = [None if ref.buffer.external is not None else ref.over(ref.buffer.array) for ref in refs]
 
-    def run(arrays: Arrays, mailboxes: int) -> bool:
+    def run(arrays: ArrayTuple, mailboxes: int) -> bool:
         given = [
             array if ref.buffer.external is None else ref.over(arrays[ref.buffer.external])
             for ref, array in zip(refs, fixed, strict=True)

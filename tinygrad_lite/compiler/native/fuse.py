@@ -52,7 +52,7 @@ def from_memory(instruction: Instruction) -> tuple[Instruction, ...]:
 
 
 @dataclass(eq=False)
-class Group:
+class Cluster:
     position: int  # groups run in this order
     members: list[Instruction]
     space: Shape | None  # None for a product or a call out, which stand alone
@@ -65,7 +65,7 @@ class Fuser:
     def __init__(self, program: Program) -> None:
         self.program, self.users = program, program.users()
         self.outputs = set(program.outputs)
-        self.groups: dict[Instruction, Group] = {}
+        self.groups: dict[Instruction, Cluster] = {}
         self.source: dict[Instruction, Instruction] = {}  # for a view, the value that it looks into
         self.readers: dict[Instruction, list[Instruction]] = {}  # of a value, directly or through views
         self.barriers = [position for position, each in enumerate(program.instructions) if each.op is IN_PLACE]
@@ -77,10 +77,10 @@ class Fuser:
                 for value in each.inputs:
                     self.readers.setdefault(self.source.get(value, value), []).append(each)
 
-    def new_group(self, position: int, instruction: Instruction) -> Group:
+    def new_group(self, position: int, instruction: Instruction) -> Cluster:
         if not has_kernel(instruction):
-            return Group(position, [instruction], None, alone=True)
-        group = Group(position, [instruction], space_of(instruction))
+            return Cluster(position, [instruction], None, alone=True)
+        group = Cluster(position, [instruction], space_of(instruction))
         group.needs = {self.source[x] for x in instruction.inputs if x in self.source} | {*from_memory(instruction)}
         group.needs |= {x for x in instruction.inputs if x in self.groups and ends_the_loop(x)}
         if instruction.op is WRITE and instruction.options["first"]:
@@ -95,7 +95,7 @@ class Fuser:
                     group.space, group.row_shape = self.groups[x].space, x.shape
         return group
 
-    def run(self) -> list[Group]:
+    def run(self) -> list[Cluster]:
         for instruction in reversed(self.program.instructions):
             if instruction in self.groups and instruction in self.readers and instruction.op is not WRITE:
                 self.sink(instruction)
@@ -106,7 +106,7 @@ class Fuser:
             group.members.sort(key=order.__getitem__)
         return self.in_order()
 
-    def in_order(self) -> list[Group]:
+    def in_order(self) -> list[Cluster]:
         return sorted(set(self.groups.values()), key=lambda group: group.position)
 
     def sink(self, instruction: Instruction) -> None:
@@ -114,7 +114,7 @@ class Fuser:
         first = min((self.groups[reader] for reader in self.readers[instruction]), key=lambda group: group.position)
         self.merge(self.groups[instruction], first)
 
-    def hoist(self, group: Group) -> None:
+    def hoist(self, group: Cluster) -> None:
         """Join the loop that makes this group's last input, or a later one that reads the same large array."""
         inputs = {self.source.get(x, x) for member in group.members for x in member.inputs}
         makers = {self.groups[x] for x in inputs if x in self.groups} - {group}
@@ -125,7 +125,7 @@ class Fuser:
             if ready <= other.position < group.position and self.merge(group, other):
                 return
 
-    def merge(self, group: Group, into: Group) -> bool:
+    def merge(self, group: Cluster, into: Cluster) -> bool:
         if group.alone or into.alone or group.space != into.space:
             return False
         if bisect(self.barriers, group.position) != bisect(self.barriers, into.position):

@@ -13,10 +13,10 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 I64 = ir.IntType(64)
-Made = tuple[Any, Callable[..., Any]]  # a Numba signature, and the function that emits the instructions
+Emitter = tuple[Any, Callable[..., Any]]  # a Numba signature, and the function that emits the instructions
 
 
-def _emit(signature: Any, emit: Callable[..., Any]) -> Made:
+def _emit(signature: Any, emit: Callable[..., Any]) -> Emitter:
     return signature, lambda context, builder, _, args: emit(builder, *args)
 
 
@@ -27,7 +27,7 @@ def _llvm(builder: Any, name: str, *args: Any) -> Any:
 
 
 @intrinsic
-def no_aliases(typer: Any) -> Made:
+def no_aliases(typer: Any) -> Emitter:
     """Promise that what a kernel writes through one pointer it reaches through no other. Vectorising needs that."""
 
     def emit(context: Any, builder: Any, *_: Any) -> Any:
@@ -40,13 +40,13 @@ def no_aliases(typer: Any) -> Made:
 
 
 @intrinsic
-def select(typer: Any, condition: Any, a: Any, b: Any) -> Made:
+def select(typer: Any, condition: Any, a: Any, b: Any) -> Emitter:
     kind = typer.unify_types(types.unliteral(a), types.unliteral(b))
     return _emit(kind(types.boolean, kind, kind), lambda builder, *args: builder.select(*args))
 
 
 @intrinsic(prefer_literal=True)
-def scratch(typer: Any, like: Any, count: Any) -> Made:
+def scratch(typer: Any, like: Any, count: Any) -> Emitter:
     """Room on the stack for `count` values."""
 
     def emit(context: Any, builder: Any, *_: Any) -> Any:
@@ -58,7 +58,7 @@ def scratch(typer: Any, like: Any, count: Any) -> Made:
 
 
 @intrinsic
-def opaque(typer: Any, number: Any) -> Made:
+def opaque(typer: Any, number: Any) -> Emitter:
     """The number itself, by way of an empty instruction that the optimiser cannot see through."""
     return _emit(
         types.int64(types.int64), lambda builder, x: builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [x], False)
@@ -66,32 +66,32 @@ def opaque(typer: Any, number: Any) -> Made:
 
 
 @intrinsic
-def running_sum(typer: Any, total: Any, value: Any) -> Made:
+def running_sum(typer: Any, total: Any, value: Any) -> Emitter:
     return _emit(total(total, total), lambda builder, a, b: builder.fadd(a, b, flags=("reassoc",)))
 
 
 @intrinsic
-def running_amax(typer: Any, total: Any, value: Any) -> Made:
+def running_amax(typer: Any, total: Any, value: Any) -> Emitter:
     return _emit(total(total, total), lambda builder, a, b: _llvm(builder, "llvm.maximum", a, b))
 
 
 @intrinsic
-def running_amin(typer: Any, total: Any, value: Any) -> Made:
+def running_amin(typer: Any, total: Any, value: Any) -> Emitter:
     return _emit(total(total, total), lambda builder, a, b: _llvm(builder, "llvm.minimum", a, b))
 
 
 @intrinsic
-def multiply_add(typer: Any, a: Any, b: Any, c: Any) -> Made:
+def multiply_add(typer: Any, a: Any, b: Any, c: Any) -> Emitter:
     return _emit(a(a, a, a), lambda builder, *args: _llvm(builder, "llvm.fmuladd", *args))
 
 
 @intrinsic
-def bits_of(typer: Any, x: Any) -> Made:
+def bits_of(typer: Any, x: Any) -> Emitter:
     return _emit(types.int32(types.float32), lambda builder, x: builder.bitcast(x, ir.IntType(32)))
 
 
 @intrinsic
-def from_bits(typer: Any, bits: Any) -> Made:
+def from_bits(typer: Any, bits: Any) -> Emitter:
     return _emit(types.float32(types.int32), lambda builder, x: builder.bitcast(x, ir.FloatType()))
 
 
@@ -103,12 +103,12 @@ def _word(builder: Any, address: Any) -> Any:
 
 
 @intrinsic
-def peek(typer: Any, address: Any) -> Made:
+def peek(typer: Any, address: Any) -> Emitter:
     return _emit(types.int64(types.int64), lambda builder, at: builder.load_atomic(_word(builder, at), "acquire", 8))
 
 
 @intrinsic
-def poke(typer: Any, address: Any, value: Any) -> Made:
+def poke(typer: Any, address: Any, value: Any) -> Emitter:
     def emit(builder: Any, at: Any, value: Any) -> Any:
         builder.store_atomic(value, _word(builder, at), "release", 8)
         return value
@@ -117,7 +117,7 @@ def poke(typer: Any, address: Any, value: Any) -> Made:
 
 
 @intrinsic
-def exchange(typer: Any, address: Any, expected: Any, value: Any) -> Made:
+def exchange(typer: Any, address: Any, expected: Any, value: Any) -> Emitter:
     """Store `value` if the word holds `expected`, in one indivisible step. Returns whether it did."""
 
     def emit(builder: Any, at: Any, expected: Any, value: Any) -> Any:
@@ -127,7 +127,7 @@ def exchange(typer: Any, address: Any, expected: Any, value: Any) -> Made:
 
 
 @intrinsic
-def pause(typer: Any) -> Made:
+def pause(typer: Any) -> Emitter:
     """Tell the processor that this is a waiting loop."""
 
     def emit(builder: Any) -> Any:
@@ -141,7 +141,7 @@ def pause(typer: Any) -> Made:
 
 
 @intrinsic
-def call(typer: Any, address: Any, arguments: Any) -> Made:
+def call(typer: Any, address: Any, arguments: Any) -> Emitter:
     """Call the function at an address with a tuple of words."""
 
     def emit(builder: Any, at: Any, words: Any) -> Any:
@@ -152,7 +152,7 @@ def call(typer: Any, address: Any, arguments: Any) -> Made:
 
 
 @intrinsic(prefer_literal=True)
-def run_task(typer: Any, address: Any, count: Any) -> Made:
+def run_task(typer: Any, address: Any, count: Any) -> Emitter:
     """A task is a function's address and then `count` words. A C function ignores those beyond its own arguments."""
 
     def emit(builder: Any, at: Any, _: Any) -> Any:

@@ -20,10 +20,10 @@ from ..program import INPUT, Instruction, Program
 from ..simplify import is_reduction, is_view, without_ones
 from .blas import worth_transposing
 from .forms import GATHER, UNSET, WRITE, is_product
-from .fuse import Fuser, Group, ends_the_loop, from_memory, is_literal
-from .memory import Buffer, Ref, constant_ref, new_ref
+from .fuse import Cluster, Fuser, ends_the_loop, from_memory, is_literal
+from .memory import Allocation, Ref, constant_ref, new_ref
 from .prepare import prepare
-from .steps import CallOut, Loop, Product, Step
+from .steps import CallOut, Loop, LoweredStep, Product
 from .tasks import LONGEST_ROW
 
 WORTH_SHARING = 20_000  # elements times instructions; less is done before another thread has heard of it
@@ -60,7 +60,7 @@ class Lowering:
         self.program, self.threads = prepare(program), threads
         self.fuser = Fuser(self.program)
         self.wishes = wished_layouts(self.program)
-        self.steps: list[Step] = []
+        self.steps: list[LoweredStep] = []
         self.refs = {x: new_ref(x.shape, x.dtype, external=i) for i, x in enumerate(self.program.inputs)}
         self.inputs = list(self.refs.values())
         self.looked_into = {self.fuser.source.get(output, output) for output in self.program.outputs}
@@ -126,7 +126,7 @@ class Lowering:
         self.refs[product] = result if suits_blas(result) else new_ref(product.shape, product.dtype)
         self.steps.append(Product(operands, [self.refs[product]]))
 
-    def lower_loop(self, group: Group, space: Shape) -> None:
+    def lower_loop(self, group: Cluster, space: Shape) -> None:
         members = set(group.members)
         loop = Loop(group.members, space, tuple(range(len(space))), group.row_shape)
         for member in group.members:
@@ -168,7 +168,7 @@ class Lowering:
         # A tie goes against C order: somebody chose the other layout for a reason.
         return max(votes, key=lambda order: (votes[order], order), default=loop.order)
 
-    def destination(self, write: Instruction, group: Group, loop: Loop) -> Ref:
+    def destination(self, write: Instruction, group: Cluster, loop: Loop) -> Ref:
         """The part of memory that a write changes: in its base if nothing needs that any more, or else in a copy."""
         base = write.inputs[0]
         readers = self.fuser.readers[base] if base in self.fuser.groups and base not in self.looked_into else None
@@ -196,7 +196,7 @@ class Lowering:
             return
         dtype = float64 if long else reduction.dtype
         spacing = -(-reduction.size // 32) * 32  # no two parts write to one cache line
-        totals = replace(result, buffer=Buffer(spacing * parts, dtype))
+        totals = replace(result, buffer=Allocation(spacing * parts, dtype))
         loop.stores[reduction], loop.spacing[reduction] = totals, spacing * (parts > 1)
         shares = [Instruction(INPUT, (), {}, reduction.shape, dtype) for _ in range(parts)]
         members = [Instruction(CLONE, (shares[0],), {}, reduction.shape, dtype)]

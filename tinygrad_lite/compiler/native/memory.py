@@ -17,7 +17,7 @@ from ..simplify import compact
 
 
 @dataclass(eq=False)
-class Buffer:
+class Allocation:
     size: int
     dtype: DType
     external: int | None = None  # its position among the arrays that each call passes in
@@ -35,7 +35,7 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Ref:
-    buffer: Buffer
+    buffer: Allocation
     shape: Shape
     strides: Shape  # in elements; 0 along a dimension of size 1
     offset: int = 0
@@ -93,9 +93,9 @@ def dense(shape: Shape, order: Sequence[int] | None = None) -> Shape:
 
 
 def new_ref(shape: Shape, dtype: DType, order: Sequence[int] | None = None, external: int | None = None) -> Ref:
-    return Ref(Buffer(math.prod(shape), dtype, external), shape, dense(shape, order))
+    return Ref(Allocation(math.prod(shape), dtype, external), shape, dense(shape, order))
 
 
 def constant_ref(value: Array) -> Ref:
     values = np.array(compact(value), order="C")
-    return Ref(Buffer(values.size, values.dtype, array=values), value.shape, dense(values.shape))
+    return Ref(Allocation(values.size, values.dtype, array=values), value.shape, dense(values.shape))

@@ -62,4 +62,4 @@ class CallOut:
     may_fail: bool = True
 
 
-Step = Loop | Product | CallOut
+LoweredStep = Loop | Product | CallOut

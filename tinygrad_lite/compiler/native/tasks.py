@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import NamedTuple
 
-from .memory import Buffer, Ref
+from .memory import Allocation, Ref
 
 LONGEST_ROW = 4096  # a row's intermediates must fit in the fastest cache
 MOST_ARRAYS = 24  # a kernel takes each as an argument, and perhaps two tables of sizes
@@ -15,7 +15,7 @@ TASK = 256  # bytes in the runtime's table: the kernel's address, start, stop an
 class Region(NamedTuple):
     """The elements from `low` up to `high` of a buffer, some of which are read or written."""
 
-    buffer: Buffer
+    buffer: Allocation
     low: int
     high: int
     written: bool
