@@ -163,6 +163,7 @@ def test_a_right_engine_passes(solution):
 def test_a_mistake_fails_under_its_name(slip, mistake):
     verdict = checked(*mistake)
     assert not verdict and verdict.slip == slip, str(verdict)
+    assert verdict.picture or slip not in ("dropout unscaled", "mask drawn again")
     assert slip is None or (f"fails: {slip}." in str(verdict) and SLIPS[slip] in str(verdict))
 
 

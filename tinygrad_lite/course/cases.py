@@ -42,6 +42,7 @@ class Case:
     lines: list[list[str]]
     inputs: dict[str, Array]
     fixed: dict[str, Any] = field(default_factory=dict)
+    scale: float | None = None  # what dropout must multiply the kept units by, if that is the question
 
     def code(self, name: str, op: str, *operands: str) -> str:
         return f"{name} = {OPS[op][0].format(*operands, fixed=self.fixed.get(name))}"

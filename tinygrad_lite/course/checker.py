@@ -7,7 +7,6 @@ import itertools
 import re
 import textwrap
 import traceback
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -72,12 +71,11 @@ def check(stage: int, work: dict[str, Any]) -> Verdict:
             # The very smallest may only crash, where the next has numbers that tell why.
             trial = next(filter(slip_in, failed), failed[0])
             return Verdict(stage, _difference(trial), slip_in(trial), trial)
-    others: list[Callable[[dict[str, Any]], tuple[str, str | None] | None]] = [_steps, _masks]
     try:
-        found = next(filter(None, (other(work) for other in others[: max(stage - 3, 0)])), ("", None))
+        verdict = _steps(stage, work) if stage >= 4 else Verdict(stage)
+        return _masks(work) if verdict and stage == 5 else verdict
     except Exception as error:
-        found = explained(error), None
-    return Verdict(stage, *found)
+        return Verdict(stage, explained(error))
 
 
 def explained(error: Exception) -> str:
@@ -101,7 +99,7 @@ def _difference(trial: Trial) -> str:
     return " ".join(f"`{trial.wrong}.{what}` is {written(yours)}, but {source} {written(right)}".split())
 
 
-def _steps(work: dict[str, Any]) -> tuple[str, str | None] | None:
+def _steps(stage: int, work: dict[str, Any]) -> Verdict:
     """Three calls of `step` must be three steps of gradient descent."""
     case = Case("step", [["z", "mul", "a", "b"], ["L", "sum", "z"]], {"a": np.array([1.5]), "b": np.array([-0.5])})
     weights = {name: work["Tensor"](value.copy()) for name, value in case.inputs.items()}
@@ -116,30 +114,27 @@ def _steps(work: dict[str, Any]) -> tuple[str, str | None] | None:
                 moves = {"step uphill": -slopes[name], "gradient not cleared": piled[name]}
                 slip = next((key for key, move in moves.items() if close(weight.data, before[name] - 0.1 * move)), None)
                 moved = f"from {written(before[name])} to {written(weight.data)}, not to {written(case.inputs[name])}"
-                return f"step {count} on the loss `(a * b).sum()` at rate 0.1 takes `{name}` {moved}", slip
-    return None
+                return Verdict(stage, f"step {count} on `(a * b).sum()` at rate 0.1 takes `{name}` {moved}", slip)
+    return Verdict(stage)
 
 
-def _masks(work: dict[str, Any]) -> tuple[str, str | None] | None:
+def _masks(work: dict[str, Any]) -> Verdict:
     """What no gradient shows: how many units dropout drops, and how it scales the rest."""
-    for p in (0.2, 0.75, 0.0):
+    for p in (0.6, 0.2, 0.0):
         ones = [work["Tensor"](np.ones((200, 200))) for _ in range(3)]
         first, second, idle = [work["dropout"](x, p, training=i < 2).data for i, x in enumerate(ones)]
-        kept, start = first != 0, f"with p = {p}, dropout of ones"
-        if not close(idle, np.ones_like(idle)) and not close(idle, np.full_like(idle, 1 - p)):  # as in the paper
-            return f"{start} has mean {idle.mean():.3g} in evaluation", None if idle.all() else "dropout in evaluation"
-        if (
-            p
-            and kept.any()
-            and not kept.all()
-            and any(map(np.all, (kept == kept[:1], kept == kept[:, :1], first == second)))
-        ):
-            return f"{start} repeats its mask", "one mask for all"
+        kept, it = first != 0, f"dropout of ones with p = {p}"
+        if not any(close(idle, np.full_like(idle, level)) for level in (1, 1 - p)):  # the paper scales in evaluation
+            return Verdict(5, f"{it} changes them in evaluation", "dropout in evaluation")
+        if 0 < kept.mean() < 1 and any(map(np.all, (kept == kept[:1], kept == kept[:, :1], first == second))):
+            return Verdict(5, f"{it} repeats its mask", "one mask for all")
         if abs(kept.mean() - (1 - p)) > 0.02:  # eight standard deviations
-            return f"{start} drops {1 - kept.mean():.0%} of them", "wrong share dropped"
+            return Verdict(5, f"{it} drops {1 - kept.mean():.0%} of them", "wrong share dropped")
         if not close(first * (1 - p), kept * idle):
-            return (
-                f"{start} has mean {first.mean():.2f} in training and {idle.mean():.2f} in evaluation",
-                "dropout unscaled",
+            case = Case(
+                "dropout", [["y", "dropout", "a"], ["L", "sum", "y"]], {"a": np.ones(6)}, scale=idle.max() / 0.4
             )
-    return None
+            trials = (Trial(case, work, "Tensor") for _ in range(20 if p == 0.6 else 0))  # until a unit is kept
+            means = f"{it} has mean {first.mean():.2f} in training, but {idle.mean():.2f} in evaluation"
+            return Verdict(5, means, "dropout unscaled", next((each for each in trials if each.wrong), None))
+    return Verdict(5)

@@ -21,7 +21,7 @@ SLIPS = {
     "dropout unscaled": "Divide what is kept by 1 - p, forward and backward, so that its mean is as in evaluation.",
     "wrong share dropped": "Each unit, by itself, is dropped with chance `p`, and stays with chance 1 - p.",
     "one mask for all": "Draw a new random number for each unit of each sample, in each call.",
-    "dropout in evaluation": "With `training=False`, every unit stays on.",
+    "dropout in evaluation": "With `training=False`, return `x` as it is.",
     "gradient not cleared": "`backward` adds to `.grad`, so each step must start from zeros.",
     "step uphill": "The gradient points to where the loss grows. Subtract it.",
 }

@@ -18,7 +18,8 @@ def close(yours: Array, right: Array) -> bool:
 
 
 def written(array: Array) -> str:
-    return np.array2string(np.round(array, 6) + 0.0, separator=", ", formatter={"float": "{:.4g}".format})
+    rounded = np.asarray(np.round(array, 6) + 0.0)  # without the noise of nudging, or a -0
+    return np.array2string(rounded, separator=", ", formatter={"float": "{:.4g}".format})
 
 
 class Trial:
@@ -44,7 +45,8 @@ class Trial:
             name, op, operand = line[:3]
             exec(case.code(*line), made)
             if op in ("dropout", "idle"):  # any mask will do, so long as the backward pass uses the same
-                case.fixed[name] = np.divide(made[name].data, case.inputs[operand])
+                mask = np.divide(made[name].data, case.inputs[operand])
+                case.fixed[name] = (mask != 0) * case.scale if case.scale else mask
         self.right = case.values()
         if self._differs({name: made[name].data for name in self.right}):
             return
