@@ -16,7 +16,8 @@ from typing import NamedTuple
 from .program import Program
 from .simplify import is_work
 
-PER_OP, PER_ELEMENT = 3.0, 1 / 3000  # what eager code takes, at least, for an instruction of the simplified program
+# What eager code takes, at least: for an op, for each of the instructions that it breaks up into, and for an element.
+PER_OP, PER_PART, PER_ELEMENT = 4.0, 0.5, 1 / 4000
 WITH_BACKWARD = 2.5  # times the forward pass alone
 RECORDING, PER_RECORDED_OP = 3_000, 40
 PER_INSTRUCTION, PER_KERNEL = 80, 90_000  # to turn a program into machine code
@@ -31,13 +32,14 @@ MOST_COUNTED = 4096  # shapes
 class Estimate(NamedTuple):
     eager: float  # the cost of an eager call
     saved: float  # the part of it that is Python's, and that a replay surely saves
+    build: float  # the cost of making it machine code, if its kernels exist
 
     @classmethod
-    def of(cls, program: Program, with_backward: bool) -> Estimate:
-        times = WITH_BACKWARD if with_backward else 1
-        elements = sum(each.size for each in program.instructions if is_work(each))
-        saved = times * PER_OP * len(program.instructions)
-        return cls(saved + times * PER_ELEMENT * elements, saved)
+    def of(cls, recorded: Program, simplified: Program, with_backward: bool) -> Estimate:
+        times, parts = WITH_BACKWARD if with_backward else 1, simplified.instructions
+        saved = times * (PER_OP * len(recorded.instructions) + PER_PART * len(parts))
+        elements = sum(each.size for each in parts if is_work(each))
+        return cls(saved + times * PER_ELEMENT * elements, saved, times * PER_INSTRUCTION * len(parts))
 
 
 class Budget:
@@ -80,7 +82,7 @@ class Budget:
 
     def note_estimate(self, estimate: Estimate) -> None:
         self.eager_cost = (estimate.eager + 3 * (self.eager_cost or estimate.eager)) / 4
-        self.charge(estimate.saved * PER_INSTRUCTION / PER_OP)
+        self.charge(estimate.build)
 
     def note_build(self, new_kernels: int) -> None:
         self.free_builds -= 1

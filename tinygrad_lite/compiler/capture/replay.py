@@ -77,7 +77,10 @@ class ReplayWriter:
             script.actions = ["with WRITING:", *[f"    {line}" for line in script.actions]]
         script.actions += outputs.lines
         return Variant(
-            *script.finish(HELPERS), self.program, outputs.names(), Estimate.of(self.program, bool(self.in_graph))
+            *script.finish(HELPERS),
+            self.program,
+            outputs.names(),
+            Estimate.of(self.recorded, self.program, bool(self.in_graph)),
         )
 
     def run_in_place(self) -> None:
