@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import dis
 import functools
 import gc
@@ -71,7 +72,7 @@ class Mentions:
 
     globals: dict[tuple[int, str], dict[str, Any]] = field(default_factory=dict)  # to the namespace that holds it
     attributes: set[str] = field(default_factory=set)  # in the user's code
-    library: set[str] = field(default_factory=set)  # globals and attributes in nn and optim
+    library: set[str] = field(default_factory=set)  # attributes and built-in functions in nn and optim
     cells: set[str] = field(default_factory=set)  # variables of enclosing functions
     modules: set[str] = field(default_factory=set)  # imported inside a function
     code: set[CodeType] = field(default_factory=set)
@@ -191,7 +192,9 @@ class Watch:
         return _by_line(code, code.co_firstlineno).get(frame.f_lineno, [])
 
     def on_library_line(self, frame: FrameType, event: str, arg: Any) -> Callable[..., Any]:
-        self.names.library.update([name for _, name in self.new_names(frame)])
+        for opname, name in self.new_names(frame):
+            if opname.endswith(("_ATTR", "_METHOD")) or name in vars(builtins):
+                self.names.library.add(name)
         return self.on_library_line
 
     def on_user_line(self, frame: FrameType, event: str, arg: Any) -> Callable[..., Any]:
