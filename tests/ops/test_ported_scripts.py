@@ -3,11 +3,11 @@
 import math
 
 import pytest
-from tinygrad_lite.backends import cudnn
 
 import tinygrad_lite as tl
 from tinygrad_lite import nn
 from tinygrad_lite.autograd import Variable
+from tinygrad_lite.backends import cudnn
 from tinygrad_lite.compiler import Compiled
 from tinygrad_lite.distributions import Categorical, Normal
 from tinygrad_lite.utils.data.dataloader import DataLoader
