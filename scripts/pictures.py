@@ -1,6 +1,6 @@
 """Make the pictures of the README and the docs: `python scripts/pictures.py`.
 
-The screenshot of the steps page needs Playwright, and Chromium on PATH.
+The screenshot of the explorer needs Playwright, and Chromium on PATH.
 """
 
 import shutil
@@ -106,7 +106,7 @@ def screenshot_of_steps(path):
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1200, "height": 620}, offline=True)
         page.set_content(viz.steps(small_loss()).html())
-        for _ in range(9):
+        for _ in range(10):
             page.keyboard.press("ArrowRight")
         page.screenshot(path=path)
 

@@ -106,7 +106,7 @@ def test_statistics_of_many_numbers_far_from_zero_or_from_one():
         assert (found.spread, found.rms) == pytest.approx((exact.std(), np.sqrt(np.mean(exact**2))), rel=1e-4, abs=0)
 
 
-def test_a_loss_that_reaches_behind_its_argument_is_drawn_as_it_was_written():
+def test_a_loss_of_probabilities_keeps_its_sigmoid():
     z, t = leaf([1, -1]), tl.tensor([1.0, 0.0])
     shown = titles(viz.draw(lambda: F.binary_cross_entropy(z.sigmoid(), t)))
     assert {"t₁ = sigmoid(z)", "loss = binary_cross_entropy(t₁, t)"} < set(shown)

@@ -160,6 +160,11 @@ def transformer():
     return lambda: model(x).square().mean()
 
 
+def recurrent():
+    model, x = nn.LSTM(3, 4), tl.randn(100, 2, 3)
+    return lambda: model(x)[0][-1].sum()
+
+
 def cells():
     cell, inputs = nn.GRUCell(3, 4), tl.randn(100, 2, 3)
 
@@ -173,7 +178,7 @@ def cells():
 
 
 @pytest.mark.parametrize("as_function", [True, False])
-@pytest.mark.parametrize(("make", "repeats"), [(transformer, "×12"), (cells, "×100")])
+@pytest.mark.parametrize(("make", "repeats"), [(transformer, "×12"), (cells, "×100"), (recurrent, "×100")])
 def test_big_models_read_on_one_page(make, repeats, as_function):
     loss = make()
     diagram = diagram_of(loss if as_function else loss())

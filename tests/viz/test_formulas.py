@@ -1,6 +1,7 @@
 """Every printed formula, typed in, gives the printed numbers."""
 
 import operator
+import zlib
 
 import numpy as np
 import pytest
@@ -61,12 +62,13 @@ def test_every_ops_formulas_give_its_numbers(name, data):
         return
     check_forward(loss)
     expected = tl.autograd.grad(loss(), inputs, allow_unused=True)
-    for depth in (None, 1):
+    thorough = settings().max_examples > 10 or zlib.crc32(name.encode()) % 4 == 0  # the sweep does every row
+    for depth in (None, 1)[: 1 + thorough]:
         totals = {step.ends[1].node: step.total for step in check_backward(loss, depth)}
         for x, grad in zip(inputs, expected, strict=True):
             if grad is not None:
                 checks.close(totals[x._node], grad, 1e-7)
-    if case.order > 1 and second_order().requires_grad:
+    if thorough and case.order > 1 and second_order().requires_grad:
         check_backward(second_order)
 
 

@@ -118,13 +118,21 @@ def test_a_layer_takes_one_step_for_each_input_and_depth_goes_further_in():
     steps, deeper = viz.steps(loss), viz.steps(loss, depth=1)
     assert len(steps) == 13 < len(deeper) <= len(viz.steps(loss, depth=2))
     assert [step.target for step in steps if "conv" in step.forward] == ["∂L/∂model.0.weight", "∂L/∂model.0.bias"]
-    assert {"mean", "variance"} <= {name for step in steps for name in step.intermediates}
+    assert {"μ", "variance", "x̂"} <= {name for step in steps for name in step.intermediates}
     for step in (*steps, *deeper):
         check_step(step)
     totals = {step.target: step.total for step in deeper}
     for step in steps:
         if "model" in step.target:
             np.testing.assert_allclose(totals[step.target], step.total, atol=1e-5)
+
+
+def test_a_long_recurrent_layer_has_a_few_steps_that_stay_short():
+    model, x = nn.LSTM(2, 3), tl.randn(60, 1, 2)
+    steps = viz.steps(lambda: model(x)[0][-1].sum())
+    (step,) = [step for step in steps if step.target == "∂L/∂weight_hh_l0"]
+    assert len(steps) < 10 and "h₅₉" in step.intermediates and "earlier lines" in str(step)
+    assert len(str(step)) < 10_000 and len(steps.html()) < 500_000
 
 
 def test_the_dropout_step_says_what_it_is():

@@ -10,7 +10,7 @@ import numpy as np
 
 import tinygrad_lite as tl
 import tinygrad_lite.nn.functional as F
-from tinygrad_lite.engine.op import Op
+from tinygrad_lite.engine.op import Kind, Op
 
 
 class At:
@@ -24,7 +24,7 @@ class At:
         return At(self.whole, self.places[key])
 
     def __getattr__(self, view):
-        return lambda *options: At(self.whole, tl.tensor(ops()[view].forward(self.places.numpy(), *options)))
+        return lambda **options: At(self.whole, tl.tensor(ops()[view].forward(self.places.numpy(), **options)))
 
     def _changed(self, change, value):
         copy, places = self.whole.numpy().flatten(), self.places.numpy()
@@ -60,8 +60,8 @@ def function(name):
             except TypeError:
                 if name not in ops():
                     raise
-        if "dim" in options and "dims" in ops()[name].forward.__code__.co_varnames:
-            options["dims"] = tuple(np.atleast_1d(options.pop("dim")) - args[0].ndim)
+        if "dim" in options and ops()[name].kind in (Kind.REDUCTION, Kind.ROWWISE):
+            options["dims"] = tuple((np.atleast_1d(options.pop("dim")) - args[0].ndim).tolist())
         return tl.tensor(ops()[name].forward(*map(np.asarray, args), **options))
 
     return call

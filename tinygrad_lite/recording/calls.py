@@ -18,7 +18,7 @@ from ..nn import Module
 from ..optim import Optimizer
 from .names import IN_THE_LIBRARY, LIBRARY, is_users, name_attributes, name_variables
 from .public import public_function
-from .trace import Entry, Group, Line, entries_in
+from .trace import Entry, EntryRole, Group, Line, entries_in
 
 if TYPE_CHECKING:
     from .recorder import Recorder
@@ -112,7 +112,8 @@ class CallStack:
         if code is Walk.run.__code__:
             return self._walk(frame, outer)
         if not outer.in_library and self.is_plain() and (public := public_function(frame)):
-            return self._call(frame, user, Group(public[1], library=True, function=public[0]))
+            group = Group(public.name, library=True, function=public.function, is_method=public.is_method)
+            return self._call(frame, user, group)
         # An event lasts until the library returns to the user's code.
         return Level(frame, path, user, outer.in_library, outer.event) if outer.frame is outer.user else None
 
@@ -171,7 +172,7 @@ class CallStack:
         for name, thing in frame.f_locals.items() if code.co_filename.startswith(LIBRARY + "nn") else ():
             if isinstance(thing, Tensor) and thing is not result and name not in untelling and name[0] != "_":
                 value = self.trace.find(thing)
-                if value is not None and value.op is not None and group in value.path:
+                if value is not None and value.role is not EntryRole.MASK and group in value.path:
                     value.call(name, IN_THE_LIBRARY)
 
 
@@ -194,6 +195,6 @@ def _parameter_names(code: CodeType) -> list[str]:
 def _title_of(frame: FrameType) -> str:
     """A function's name. An object that is called, as micrograd's Neuron is, goes by its class."""
     name = frame.f_code.co_name
-    if name not in ("__call__", "forward") or (owner := _first_argument(frame)) is None:
+    if name not in ("__call__", "__init__", "forward") or (owner := _first_argument(frame)) is None:
         return name
     return type(owner).__name__ if "." in frame.f_code.co_qualname.rpartition("<locals>.")[2] else name

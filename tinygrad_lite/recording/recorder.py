@@ -133,9 +133,7 @@ class Recorder(Tracer):
                 "the function must return the loss as a Tensor, or a tuple, list or dict with tensors in it, "
                 f"not {type(result).__name__}"
             )
-        if self.with_events:
-            _keep_bypassed_arguments(self.trace)
-            self.trace.whole_calls = True
+        self.trace.whole_calls = self.with_events
         self.trace.end_at(*tensors, losses=self.losses if self.with_events else ())
         name_results(self.trace, result)
         name_everything(self.trace, variables, model)
@@ -175,21 +173,6 @@ def _from_nothing(value: Entry) -> bool:
         call = call[:-1]
     operands = [operand for operand in value.inputs if operand.role is not EntryRole.NUMBER]
     return bool(operands) and all(operand.op is None and operand.path[: len(call)] == call for operand in operands)
-
-
-def _keep_bypassed_arguments(trace: Trace) -> None:
-    """A function may reach behind an argument, as binary_cross_entropy does behind a sigmoid. That must still show."""
-    read: dict[Group, set[Entry]] = {}
-    for value in trace.everything:
-        if value.path and value.path[-1].library:
-            read.setdefault(value.path[-1], set()).update(value.inputs)
-    for group, operands in read.items():
-        passed = group.passed
-        behind = operands.difference(passed)
-        bypassed = tuple([value for value in passed if not behind.isdisjoint(value.inputs)])
-        for result in group.results if bypassed else ():
-            if group in result.path:
-                result.after += bypassed
 
 
 def tensors_in(result: Any) -> list[Tensor]:

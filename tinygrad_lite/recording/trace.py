@@ -59,6 +59,7 @@ class Group:
     module: Any = None
     library: bool = False  # one of our own functions, such as cross_entropy
     function: Any = None  # that function
+    is_method: bool = False  # whether it is written x.view(…), and not view(x, …)
     kernel: bool = False  # ops that the compiler fused
     phase: bool = False  # the forward pass, the backward pass or the update
     name: str = ""  # a module's place in its model

@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,8 @@ from .naming import Namer
 from .notation import Equation, spelt_out, text_of
 from .statements import Statement, backward_symbols, line_of
 
+MOST_DEFINITIONS = 24
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Step:
@@ -41,15 +44,18 @@ class Step:
     note: str  # what the formula alone does not say
     ends: tuple[Entry, Entry]
     _symbol: Symbol
-    _tree: ast.expr
-    _definitions: list[Equation]
+    _taken: Container[str]  # the names that mean something else
     _contribution: Stored
     _total: Stored
+
+    @cached_property
+    def _written(self) -> tuple[list[Equation], ast.expr]:
+        return spelt_out(self._symbol, self._taken)
 
     @property
     def rule(self) -> str:
         """The right side of the formula, such as `∂L/∂h * (1 - h * h)`."""
-        return Printable(text_of(self._tree))
+        return Printable(text_of(self._written[1]))
 
     @property
     def formula(self) -> str:
@@ -58,19 +64,20 @@ class Step:
 
     @property
     def _formula(self) -> str:
-        return " ".join([self.target, "=" if self.index == 1 else "+=", text_of(self._tree)])
+        return " ".join([self.target, "=" if self.index == 1 else "+=", text_of(self._written[1])])
 
     @property
     def definitions(self) -> list[str]:
         """The lines that name what the formula works out first, such as `mean = …`."""
-        return [Printable(equation) for equation in self._definitions]
+        return [Printable(equation) for equation in self._written[0]]
 
     @property
     def latex(self) -> str:
         """The definitions and the formula, for math mode."""
-        lines = [f"{latex_name(name)} &= {latex_of(tree)}" for name, tree, _ in self._definitions]
+        cut, definitions = self._last_definitions()
+        lines = [r"&\vdots"] * len(cut) + [f"{latex_name(name)} &= {latex_of(tree)}" for name, tree, _ in definitions]
         sign = "=" if self.index == 1 else r"\mathrel{+}="
-        lines.append(f"{latex_name(self.target)} &{sign} {latex_of(self._tree)}")
+        lines.append(f"{latex_name(self.target)} &{sign} {latex_of(self._written[1])}")
         return "\\begin{aligned}" + " \\\\ ".join(lines) + "\\end{aligned}"
 
     @property
@@ -96,7 +103,14 @@ class Step:
     @property
     def intermediates(self) -> dict[str, Array | None]:
         """The values of the definitions, by name."""
-        return {name: _frozen(computed(symbol)) for name, _, symbol in self._definitions}
+        values: dict[int, Array] = {}
+        return {name: _frozen(computed(symbol, values)) for name, _, symbol in self._written[0]}
+
+    def _last_definitions(self) -> tuple[list[str], list[Equation]]:
+        """As many as can be read, and a line that says so if there are more, as a recurrent layer has."""
+        more = len(self._written[0]) - MOST_DEFINITIONS
+        note = f"… {more:,} earlier lines are left out here; step.definitions has all, and depth=1 takes them in turn"
+        return [note] * (more > 0), self._written[0][-MOST_DEFINITIONS:]
 
     def _read(self) -> dict[str, Stored]:
         return {part.name: part.stored for part in parts_of(self._symbol) if part.name not in ("", self.source)}
@@ -108,7 +122,7 @@ class Step:
 
     def numbers(self) -> list[tuple[str, Array, bool]]:
         """What goes in and what comes out: each with its name, and whether it is a gradient."""
-        read = self.operands | self.intermediates
+        read = self.operands | dict(list(self.intermediates.items())[-MOST_DEFINITIONS:])
         rows = [(self.source, self.incoming, True), *[(name, array, "∂" in name) for name, array in read.items()]]
         if self.count > 1:
             rows.append(("this part", self.contribution, True))
@@ -118,7 +132,8 @@ class Step:
         rows = self.numbers()
         width = max(len(name) for name, _, _ in rows)
         remarks = f"    ({'; '.join(self.remarks())})" if self.remarks() else ""
-        lines = [*[self.note] * bool(self.note), *map(str, self._definitions), self._formula + remarks]
+        cut, definitions = self._last_definitions()
+        lines = [*[self.note] * bool(self.note), *cut, *map(str, definitions), self._formula + remarks]
         numbers = [f"  {name.ljust(width)} = {in_a_line(array, grad, widest=100)}" for name, array, grad in rows]
         return "\n    ".join([self.forward, *lines, *numbers])
 
@@ -180,7 +195,6 @@ class Chain:
                 part = total if counts[target] == 1 else None
             else:
                 total = totals[target] = _sum(totals[target], part) if target in totals else part
-            definitions, tree = spelt_out(rule, self.names.taken)
             main = line.main_ops[-1].op
             assert main is not None
             yield Step(
@@ -194,8 +208,7 @@ class Chain:
                 note=Printable(about_dropout(line, self.names)),
                 ends=(line.head, target),
                 _symbol=rule,
-                _tree=tree,
-                _definitions=definitions,
+                _taken=self.names.taken,
                 _contribution=part,
                 _total=total,
             )

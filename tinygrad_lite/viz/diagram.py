@@ -10,10 +10,12 @@ import dataclasses
 import functools
 import itertools
 import math
+from collections import ChainMap
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..ops.shape import SLICE
 from ..recording.names import IN_A_CONTAINER, OF_A_MODEL, OF_AN_OBJECT
 from ..recording.trace import BACKWARD, Entry, EntryRole, Group, Trace
 from .figures import counted, few
@@ -260,32 +262,39 @@ class Diagram:
         """The small print under a box's title."""
         if not box.blocks:
             return []
-        block, statement = box.blocks[0], box.blocks[0].statements[0]
-        if statement.head.role is EntryRole.EVENT and not block.children:
-            return [_about_event(statement.head)]
-        count = sum(value.size for value in box.parameters())
-        weights = counted(count, "parameter") if count and self.trace.has_numbers else ""
-        if block.children:
-            group, which = block.group, self.name_of(box)
-            settings = short_settings(group) if group else ""
-            kind = f"{group.title}({settings})" if group and settings else ""
-            if group is not None and _goes_by_name(group):
-                which = kind or group.title
-            elif kind:
-                which = f"{which}: {kind}" if which else kind
-            lines = [" · ".join(filter(None, [which, weights])), _contents(block)]
-            borrowed = [value.name for value in box.parameters() if group and _is_borrowed(value, group)]
-            return list(filter(None, [*lines, f"shares {few(borrowed, 2)}" if borrowed else ""]))
-        lines = [" · ".join(filter(None, [self._layer_of(box), weights]))]
-        if bypassed := statement.bypassed:
-            behind = ", ".join(self.names[x] for x in statement.operands if any(x in each.inputs for each in bypassed))
-            lines.append(f"worked out from {behind}, which is more accurate")
-        if len(box.blocks) > 1 and any(value.options for value in statement.ops):
-            last = box.blocks[-1].statements[0]
-            same = dict(zip(last.operands, [self.names[value] for value in statement.operands], strict=True))
-            ends = [text_of(right_side(each, _Renamed(self.names, same), brief=True)) for each in (statement, last)]
-            lines += [f"the last time: {ends[1]}"] * (ends[0] != ends[1] and statement.is_plain)
-        return list(filter(None, lines))
+        if box.head.role is EntryRole.EVENT and not box.is_closed:
+            return [_about_event(box.head)]
+        count = sum(value.size for value in box.parameters()) * self.trace.has_numbers
+        what, *lines = self._about_call(box) if box.is_closed else self._about_line(box)
+        first = " · ".join(filter(None, [what, counted(count, "parameter") if count else ""]))
+        return list(filter(None, [first, *lines, *self._carried_into(box)]))
+
+    def _about_call(self, box: Box) -> list[str]:
+        group, name = box.group, self.name_of(box)
+        if group is None:
+            return ["", _contents(box.blocks[0])]
+        kind = f"{group.title}({settings})" if (settings := short_settings(group)) else ""
+        what = (kind or group.title) if _goes_by_name(group) else ": ".join(filter(None, [name, kind]))
+        borrowed = [value.name for value in box.parameters() if _is_borrowed(value, group)]
+        return [what, _contents(box.blocks[0]), f"shares {few(borrowed, 2)}" if borrowed else ""]
+
+    def _about_line(self, box: Box) -> list[str]:
+        first, last = box.blocks[0].statements[0], box.blocks[-1].statements[0]
+        lines = [self._layer_of(box)]
+        if first is not last and any(value.op is SLICE or value.op.update for value in first.ops if value.op):
+            same = ChainMap(dict(zip(last.operands, [self.names[x] for x in first.operands], strict=True)), self.names)
+            start, end = (text_of(right_side(line, same, brief=True)) for line in (first, last))
+            lines += [f"the last time: {end}"] * (start != end)
+        return lines
+
+    def _carried_into(self, box: Box) -> list[str]:
+        """A title has the first repetition's inputs. The later ones get some from the repetition before."""
+        lines = []
+        for first, second in zip(*[block.inputs for block in box.blocks[:2]], strict=True) if box.blocks[1:] else ():
+            maker, turn = self.places.get(second, (None, 0))
+            if maker is not None and not turn and Arrow(maker, box, True) in self.arrows and first in self.places:
+                lines.append(f"{self.names[first]} at first, then the last {self.names[second]}")
+        return lines
 
     def _layer_of(self, box: Box) -> str:
         """A module of one line needs no frame: its line says whose it is."""
@@ -294,15 +303,6 @@ class Diagram:
             return ""
         name = self._within([block.group for block in frame.blocks], box.frames)
         return f"{name}: {frame.group.title}" if name else ""
-
-
-class _Renamed(dict[Entry, str]):
-    def __init__(self, names: Namer, changes: dict[Entry, str]) -> None:
-        super().__init__(changes)
-        self.names = names
-
-    def __missing__(self, value: Entry) -> str:
-        return self.names[value]
 
 
 def _is_at_home(source: Entry, frame: Frame) -> bool:

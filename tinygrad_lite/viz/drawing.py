@@ -6,13 +6,14 @@ from collections.abc import Callable
 from typing import Literal
 
 from ..nn import Module
+from ..nn.through_time import GRU, LSTM, RNN_RELU, RNN_TANH
 from ..recording.restore import Restorer
 from ..recording.subjects import Subject, trace_of
-from ..recording.trace import Trace
+from ..recording.trace import Entry, Trace
 from .chain import Chain
 from .diagram import Diagram, Outlined
 from .dot import DIRECTIONS, dot_of
-from .fold import is_level, to_depth, to_fit
+from .fold import IN_FULL, is_level, to_depth, to_fit
 from .naming import every_name
 from .opening import open_ops
 from .page import Explorer
@@ -33,12 +34,25 @@ def levels_of(trace: Trace) -> int:
     return max(sum(map(is_level, path)) for path in {value.path for value in trace.values})
 
 
+def _runs_through_time(value: Entry) -> bool:
+    """Whether this is a recurrent layer's op, with steps to show and their gradients still to come."""
+    return (
+        value.op in (RNN_TANH, RNN_RELU, GRU, LSTM)
+        and value.shape[0] > 2
+        and bool(value.node and not value.node.spent or value.line)
+    )
+
+
 def diagram_of(subject: Subject, model: Module | None = None, depth: int | None = None) -> Diagram:
     check_depth(depth)
 
     def go_in(trace: Trace) -> None:
         if depth is not None and depth > levels_of(trace) + 1:
             open_ops(trace)
+        elif recurrent := [value for value in trace.values if _runs_through_time(value)]:
+            little_else = len(recurrent) <= 2 and len(trace.values) <= IN_FULL
+            if little_else if depth is None else depth >= levels_of(trace):
+                open_ops(trace, recurrent)
 
     trace = read_program(subject) if is_compiled(subject) else trace_of(subject, model, prepare=go_in)
     levels = levels_of(trace)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
 from collections.abc import Hashable
 from typing import NamedTuple
 
 from ..engine.graph import SMALL
+from ..engine.op import Kind
 from ..recording.names import OF_A_MODEL
 from ..recording.trace import Group
 from .outline import Block
@@ -38,8 +40,10 @@ def is_always_open(block: Block) -> bool:
     """A turn or a phase is no box. Nor is a layer such as ReLU or Dropout, whose formula says more than its name."""
     if block.group is None or block.group.phase:
         return not block.is_loop
+    line = block.statements[0]
+    elementwise = all(value.op is not None and value.op.kind is Kind.ELEMENTWISE for value in line.main_ops)
     has_weights = any(value.name_rank == OF_A_MODEL for value in block.inputs) or block.children[0].children
-    return len(block.statements) == 1 and not block.group.kernel and block.statements[0].is_plain and not has_weights
+    return len(block.statements) == 1 and not block.group.kernel and (line.is_plain or elementwise) and not has_weights
 
 
 def unfolded(root: Block) -> Folding:
@@ -105,12 +109,13 @@ def _is_worth_opening(block: Block, is_nearly_all: bool) -> bool:
     group = block.group
     if group is None or group.library or group.kernel or len(block.statements) == 1:
         return False
-    layers = [part for part in block.walk() if part.group is not None and part.group.module is not None]
-    return not group.is_our_layer or len(layers) > 1 or is_nearly_all
+    inner = [part.group for part in block.walk() if part.group and part.group.module is not None][1:]
+    return not all(call.is_our_layer for call in (group, *inner)) or len(inner) > 1 or is_nearly_all
 
 
 def _build(block: Block) -> Hashable:
-    """What a block is made of, whatever its sizes."""
+    """What a block is made of, whatever its sizes and however often a part repeats."""
     if not block.children:
         return tuple([value.op for value in block.statements[0].main_ops])
-    return block.group and block.group.title, *map(_build, block.children[:1] if block.is_loop else block.children)
+    parts = map(_build, block.children[:1] if block.is_loop else block.children)
+    return block.group and block.group.title, *[build for build, _ in itertools.groupby(parts)]

@@ -138,19 +138,24 @@ def parts_of(symbol: Symbol, stop: Callable[[Symbol], bool] = lambda part: False
                 waiting += [(operand, False) for operand in reversed(part.made.operands)]
 
 
-def computed(symbol: Symbol) -> Array | None:
-    """The numbers that a formula stands for, or None if the trace no longer has all that it reads."""
-    values: dict[int, Array] = {}
-    for part in parts_of(symbol, stop=lambda part: part.stored is not None):
+def computed(symbol: Symbol, values: dict[int, Array] | None = None) -> Array | None:
+    """The numbers that a formula stands for, or None if the trace no longer has all that it reads.
+
+    `values` keeps those of its parts, by their ids, for the next formula that shares some.
+    """
+    known = {} if values is None else values
+    for part in parts_of(symbol, stop=lambda part: part.stored is not None or id(part) in known):
+        if id(part) in known:
+            continue
         if part.stored is not None or part.made is None:
             value = part.known if part.is_constant else rebuilt(part.stored)
             if not isinstance(value, np.ndarray | np.generic):
                 return None
         else:
             with np.errstate(all="ignore"):
-                value = part.made.op.forward(*[values[id(x)] for x in part.made.operands], **part.made.options)
-        values[id(part)] = value
-    return values[id(symbol)]
+                value = part.made.op.forward(*[known[id(x)] for x in part.made.operands], **part.made.options)
+        known[id(part)] = value
+    return known[id(symbol)]
 
 
 def derivatives(

@@ -29,6 +29,8 @@ NUMBER = re.compile(r"([\d.]+)(?:e\+?(-?\d+))?")
 # Inside \text, MathJax and KaTeX agree on few escapes, so these characters are written in math mode.
 SPECIAL = {character: "\\" + character for character in "_{}$%#&"}
 SPECIAL |= {"\\": r"\backslash ", "^": r"\hat{}", "~": r"\sim ", "<": r"\lt ", ">": r"\gt ", " ": r"\ "}
+GREEK = {"μ": r"\mu ", "σ": r"\sigma ", "δ": r"\delta ", "Δ": r"\Delta ", "τ": r"\tau "}  # those that the rules use
+SPECIAL |= GREEK | {"…": r"\ldots "}
 
 
 def latex_of(tree: ast.expr) -> str:
@@ -41,12 +43,14 @@ def latex_name(name: str) -> str:
         return rf"\frac{{\partial {latex_name(gradient[1])}}}{{\partial {latex_name(gradient[2])}}}"
     if number := NUMBER.fullmatch(name):
         return number[1] + (rf" \cdot 10^{{{int(number[2])}}}" if number[2] else "")
-    parts = re.fullmatch("(.*?)(\u0302?)(′?)([₀-₉]*)", name, re.DOTALL)
+    parts = re.fullmatch("(.*?)(\u0302?)([₀-₉]*)(′*)", name, re.DOTALL)
     assert parts is not None
-    stem, hat, prime, index = parts.groups()
+    stem, hat, index, primes = parts.groups()
+    if not hat and len(bare := unicodedata.normalize("NFD", stem)) == 2 and bare[1] == "\u0302":  # ĝ is one character
+        stem, hat = bare
     word = "".join(SPECIAL.get(character, character) for character in stem)
-    word = word if len(stem) == 1 else rf"\mathrm{{{word}}}"
-    word = (rf"\hat{{{word}}}" if hat else word) + "'" * bool(prime)
+    word = word if len(stem) == 1 or stem[:1] in GREEK else rf"\mathrm{{{word}}}"
+    word = (rf"\hat{{{word}}}" if hat else word) + "'" * len(primes)
     return word + (f"_{{{unicodedata.normalize('NFKC', index)}}}" if index else "")
 
 

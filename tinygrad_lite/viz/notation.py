@@ -45,7 +45,8 @@ def text_of(tree: ast.expr) -> str:
 
 
 def in_one_line(symbol: Symbol, bracketed: bool = False) -> str:
-    tree = tree_of(symbol)
+    """For a message. A long part is only its label, or `…`."""
+    tree = spelt_out(symbol, (), lines_for_all=False)[1]
     return text_of(_indexed(tree, ast.Name("")))[:-2] if bracketed else text_of(tree)
 
 
@@ -57,24 +58,29 @@ def tree_of(symbol: Symbol, given: dict[int, ast.expr] | None = None) -> ast.exp
     return trees[id(symbol)]
 
 
-def spelt_out(symbol: Symbol, taken: Container[str]) -> tuple[list[Equation], ast.expr]:
+def spelt_out(symbol: Symbol, taken: Container[str], lines_for_all: bool = True) -> tuple[list[Equation], ast.expr]:
     """A formula, after a line for each part that has a label, is used twice or is too long."""
     parts = list(parts_of(symbol))
     uses = Counter(id(operand) for part in parts if part.made for operand in part.made.operands)
+    labels, counts = Counter(part.label for part in parts), Counter[str]()
     trees: dict[int, ast.expr] = {}
     lengths: dict[int, int] = {}
     lines: dict[str, Equation] = {}  # by the text on the right
-    names: set[str] = set()
     for part in parts:
         tree = _tree(part, lambda operand: trees[id(operand)])
         length = 1 + sum(lengths[id(operand)] for operand in (part.made.operands if part.made else ()))
-        own_line = part.label or length > (REPEATABLE if uses[id(part)] > 1 else LONGEST)
-        if own_line and part is not symbol and not isinstance(tree, ast.Name):
+        wanted = lines_for_all and (part.label or (uses[id(part)] > 1 and length > REPEATABLE))
+        if (wanted or length > LONGEST) and part is not symbol and not isinstance(tree, ast.Name):
             if (text := text_of(tree)) not in lines:
-                names.add(name := _free_name(part.label or "u", taken, names))
+                stem = part.label or "τ"
+                counts[stem] += 1
+                name = stem + str(counts[stem]).translate(SUBSCRIPTS) * (labels[part.label] > 1)
+                while name in taken:
+                    name += "′"
                 lines[text] = Equation(name, tree, part)
-            tree, length = ast.Name(lines[text].name), 1
+            tree, length = ast.Name(lines[text].name if lines_for_all else part.label or "…"), 1
         trees[id(part)], lengths[id(part)] = tree, length
+    names = {line.name for line in lines.values()}
     for tree in (*[line.tree for line in lines.values()], trees[id(symbol)]):
         _use_methods(tree, lambda name: name in taken or name in names)
     return list(lines.values()), trees[id(symbol)]
@@ -86,14 +92,6 @@ def _use_methods(tree: ast.expr, is_variable: Callable[[str], bool]) -> None:
         match part:
             case ast.Call(func=ast.Name(id=name), args=[first, *rest]) if is_variable(name) and hasattr(Tensor, name):
                 part.func, part.args = ast.Attribute(_atom(first), name), rest
-
-
-def _free_name(stem: str, taken: Container[str], used: set[str]) -> str:
-    name, count = stem, 0
-    while name in taken or name in used:
-        count += 1
-        name = stem + "′" if count == 1 else stem + "′" + str(count).translate(SUBSCRIPTS)
-    return name
 
 
 def call(function: str | ast.expr, *arguments: ast.expr, **keywords: ast.expr) -> ast.expr:
@@ -267,7 +265,7 @@ def _changed(how: str) -> Callable[..., ast.expr]:
             if op is SLICE:
                 part = _indexed(part, *_key(settings["key"]))
             else:
-                part = call(ast.Attribute(part, op.name), *map(constant, settings.values()))
+                part = call(ast.Attribute(part, op.name), **{key: constant(x) for key, x in settings.items()})
         return call(ast.Attribute(_indexed(part, *indices) if indices else part, how), value)
 
     return write

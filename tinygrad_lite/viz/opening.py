@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from ..engine.dispatch import evaluate
 from ..engine.op import Kind, Op, Options
 from ..engine.state import enable_grad
@@ -15,23 +17,29 @@ def forward_of(op: Op, operands: list[Symbol], options: Options) -> Symbol | Non
     """The formula that defines an op, if other ops define it."""
     if not op.composed or op.opaque or op.kind is Kind.ELEMENTWISE:
         return None
-    symbol = op.forward(*operands, **options)
+    try:
+        symbol = op.forward(*operands, **options)
+    except (AttributeError, TypeError):  # it takes only arrays and Tensors, so it stays one step
+        return None
     return symbol if isinstance(symbol, Symbol) and symbol.made is not None else None
 
 
-def open_ops(trace: Trace) -> bool:
-    """Go one level further into every op that has an inside. Returns whether any had."""
-    everything, wanted, count = [], set(trace.values), len(trace.everything)
+def open_ops(trace: Trace, only: Collection[Entry] | None = None) -> bool:
+    """Go one level further into every op that has an inside. Returns whether any had.
+
+    The inside of `only` these becomes part of the layer that ran them. Otherwise it is a call of the op.
+    """
+    everything, wanted, count = [], set(trace.values if only is None else only), len(trace.everything)
     for value in trace.everything:
         if value in wanted and value.op and value.node and all(map(held, value.stored_args)):
-            everything += _inside(value)
+            everything += _inside(value, as_call=only is None)
         everything.append(value)
     trace.everything = everything
     trace.prune()
     return len(everything) > count
 
 
-def _inside(value: Entry) -> list[Entry]:
+def _inside(value: Entry, as_call: bool) -> list[Entry]:
     """The new values. `value` itself becomes the last op of its forward."""
     assert value.op is not None and value.node is not None
     operands = [Symbol("operand", arg.shape, arg.dtype) for arg in value.stored_args]
@@ -39,7 +47,7 @@ def _inside(value: Entry) -> list[Entry]:
         symbol = forward_of(value.op, operands, value.options)
     if symbol is None:
         return []
-    in_a_call = value.path and value.path[-1].library
+    in_a_call = not as_call or (value.path and value.path[-1].library)
     path = value.path if in_a_call else (*value.path, Group(value.op.name, library=True, line=value.line))
     pairs = zip(operands, value.inputs, value.args, strict=True)
     found: dict[int, tuple[Entry, Tensor]] = {id(x): (entry, wrap(arg, entry.node)) for x, entry, arg in pairs}

@@ -126,13 +126,15 @@ class _Outliner:
                 end += 1
             if end - start == 2 and links[start + 1 : start + 2] not in ([], [None]):
                 end -= 1  # only the first link differs, so the second turn belongs with those after it
-            if (end - start - 1) * len(turns[start].statements) >= LEAST_SAVING:
+            # Two calls side by side are clearer as they are.
+            is_pair = end - start == 2 and len(turns[start].children) == 1 and int not in map(type, links[start] or ())
+            if (end - start - 1) * len(turns[start].statements) >= LEAST_SAVING and not is_pair:
                 yield self._block(turns[start:end], is_loop=True)
             else:
                 yield from (child for turn in turns[start:end] for child in turn.children)
             start = end
 
-    def _link(self, before: Block, after: Block, first: int) -> Hashable:
+    def _link(self, before: Block, after: Block, first: int) -> tuple[Hashable, ...] | None:
         """Where each input of a turn comes from, or None if the turn is not like the one before."""
         if before.signature != after.signature:
             return None

@@ -11,7 +11,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..engine.op import Kind
 from ..engine.primitives import CAST, CLONE, EXPAND, RESHAPE
 from ..ops.products import LINEAR, MATMUL
 from ..ops.shape import PERMUTE, SLICE
@@ -57,10 +56,10 @@ class Statement:
         assert main.op is not None
         if self.call.arguments and not self._is_what_the_call_gave():
             return True
-        if others or self.bypassed:
+        if others:
             return False
         short = main.op.formula or main.op in (LINEAR, SLICE, CAST) or is_transpose(main.op, main.options)
-        return bool(short or not self.call.arguments or (main.op.kind is Kind.ELEMENTWISE and not rearranges(main)))
+        return bool(short or not self.call.arguments)
 
     def _is_what_the_call_gave(self) -> bool:
         """It is not after a write through a view, which changes the tensor behind the view."""
@@ -68,11 +67,6 @@ class Statement:
         if self.call.function is setitem:
             return self.head.inputs[0] is self.call.passed[0] and self.head.op is not None and bool(self.head.op.update)
         return self.head in self.call.results
-
-    @property
-    def bypassed(self) -> list[Entry]:
-        """The arguments of its call that the library reached behind."""
-        return [value for value in self.head.after if self.call and value in self.call.passed]
 
 
 def rearranges(value: Entry) -> bool:
@@ -263,7 +257,7 @@ def call_tree(
         elif name.startswith("*"):
             positional += thing if isinstance(thing, tuple) else [thing]
             in_order = False
-        elif is_default(defaults, name, thing):
+        elif is_default(defaults, name, thing) or name == "inplace":
             in_order = False
         elif not group.library or (in_order and (name not in defaults or isinstance(thing, Entry))):
             positional.append(thing)
@@ -273,7 +267,10 @@ def call_tree(
         positional = [thing for thing in positional if _holds_tensors(thing)]
         keywords = {name: thing for name, thing in keywords.items() if _holds_tensors(thing)}
     named = [ast.keyword(str(name), argument(thing)) for name, thing in keywords.items()]
-    return ast.Call(ast.Name(group.title), list(map(argument, positional)), named)
+    given = list(map(argument, positional))
+    return ast.Call(
+        ast.Attribute(given.pop(0), group.title) if group.is_method else ast.Name(group.title), given, named
+    )
 
 
 def _holds_tensors(thing: Any) -> bool:

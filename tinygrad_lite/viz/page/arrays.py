@@ -16,7 +16,6 @@ from ...recording.trace import Entry, EntryRole, held
 from ..chain import Chain
 from ..figures import Measures, gradient_statistics, measured, statistics
 from ..formulas import Symbol, computed
-from ..notation import Equation
 from ..readings import loss_of
 
 BUDGET = 1_500_000  # numbers in a page; each takes four characters
@@ -26,7 +25,7 @@ BINS, HISTOGRAM_SAMPLE = 24, 20_000
 
 class Item(NamedTuple):
     source: Stored | Symbol
-    owner: Entry | None  # the value that it is, or is the gradient of
+    owner: Entry | None  # the value that it is, is the gradient of, or is a step toward
     gradient: bool
 
 
@@ -38,6 +37,8 @@ class Catalogue:
         self.values: dict[Entry, dict[str, Any]] = {}
         self.items: list[Item] = []
         self.numbers: dict[object, int] = {}
+        self.line: Entry | None = None
+        self.parts: dict[int, Array] = {}
 
     def value(self, value: Entry, place: tuple[int, int] | None = None, is_home: bool = False) -> int:
         if value not in self.values:
@@ -59,12 +60,10 @@ class Catalogue:
         self.value(value)
         self.values[value]["frame"] = frame
 
-    def array(
-        self, stored: Stored, owner: Entry | None = None, gradient: bool = False, key: object = None
-    ) -> int | None:
+    def array(self, stored: Stored, owner: Entry | None = None, gradient: bool = False) -> int | None:
         if not self.chain.trace.has_numbers:
             return None
-        key = key or (id(stored), gradient)
+        key = id(stored), gradient
         if key not in self.numbers:
             self.numbers[key] = len(self.items)
             self.items.append(Item(stored, owner, gradient))
@@ -76,15 +75,18 @@ class Catalogue:
     def gradient_of(self, value: Entry) -> int | None:
         return self.array(value.stored_grad, value, gradient=True)
 
-    def result_of(self, equation: Equation, line: Entry) -> int | None:
-        return self.array(equation.symbol, None, "∂" in equation.name, key=(line, equation.symbol.text))
-
     def data(self) -> dict[str, Any]:
         room = _room_for_each([item.source.size for item in self.items if held(item.source)])
         return {"values": list(self.values.values()), "arrays": [self._packed(item, room) for item in self.items]}
 
+    def _worked_out(self, item: Item) -> Array:
+        """The formulas of one line share their parts, so those are kept until the next line comes."""
+        if item.owner is not self.line:
+            self.line, self.parts = item.owner, {}
+        return computed(item.source, self.parts)
+
     def _packed(self, item: Item, room: int) -> dict[str, Any]:
-        array: Array = computed(item.source) if isinstance(item.source, Symbol) else rebuilt(item.source)
+        array: Array = self._worked_out(item) if isinstance(item.source, Symbol) else rebuilt(item.source)
         if not held(array) or not array.size:
             return {"summary": statistics(array), "gradient": item.gradient}
         array, found = np.asarray(array), measured(array)

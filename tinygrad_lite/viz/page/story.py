@@ -6,14 +6,14 @@ from typing import Any
 
 from ...engine.op import Op
 from ...recording.trace import EntryRole
-from ..chain import Chain, Step, about_dropout
+from ..chain import MOST_DEFINITIONS, Chain, Step, about_dropout
 from ..notation import Equation, spelt_out, text_of
 from ..opening import forward_of
 from ..statements import Statement, line_of, symbols_of
 from .arrays import Catalogue
 from .views import Views
 
-MOST_OPERANDS, MOST_DEFINITIONS = 6, 12
+MOST_OPERANDS = 6
 
 
 def story_of(chain: Chain, steps: list[Step], views: Views, catalogue: Catalogue) -> list[dict[str, Any]]:
@@ -41,7 +41,7 @@ def _forward(line: Statement, chain: Chain, catalogue: Catalogue, unlabelled: se
     equations, result = _definition(line, chain, unlabelled)
     read = [value for value in line.operands if value.role is not EntryRole.EVENT][:MOST_OPERANDS]
     arrays = [(names[value], catalogue.data_of(value)) for value in read]
-    arrays += [(equation.name, catalogue.result_of(equation, head)) for equation in equations]
+    arrays += [(equation.name, catalogue.array(equation.symbol, head)) for equation in equations]
     frame["arrays"] = [*arrays, (names[head], catalogue.data_of(head))]
     frame["remarks"] = [note] if (note := about_dropout(line, names)) else []
     return frame | {"definitions": [*map(str, equations), f"{names[head]} = {result}"] if equations else []}
@@ -62,10 +62,10 @@ def _definition(line: Statement, chain: Chain, unlabelled: set[Op]) -> tuple[lis
 
 
 def _backward(step: Step, catalogue: Catalogue) -> dict[str, Any]:
-    head, target = step.ends
+    (head, target), (cut, definitions) = step.ends, step._last_definitions()
     arrays = [(step.source, catalogue.gradient_of(head))]
     arrays += [(name, catalogue.array(stored)) for name, stored in list(step._read().items())[:MOST_OPERANDS]]
-    arrays += [(each.name, catalogue.result_of(each, head)) for each in step._definitions[:MOST_DEFINITIONS]]
+    arrays += [(each.name, catalogue.array(each.symbol, head)) for each in definitions]
     if step.count > 1:
         arrays.append(("this part", catalogue.array(step._contribution, target, gradient=True)))
     if step.index < step.count:
@@ -76,7 +76,7 @@ def _backward(step: Step, catalogue: Catalogue) -> dict[str, Any]:
         "pass": "backward",
         "context": step.forward,
         "title": step.formula,
-        "definitions": step.definitions,
+        "definitions": [*cut, *map(str, definitions)],
         "remarks": [step.note] * bool(step.note) + step.remarks(),
         "latex": step.latex,
         "arrays": arrays,
