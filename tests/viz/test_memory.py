@@ -1,5 +1,6 @@
 """Looking at a long loop takes memory in proportion to its length."""
 
+import gc
 import tracemalloc
 
 import numpy as np
@@ -64,3 +65,18 @@ def test_every_version_of_a_buffer_and_of_its_gradient_can_be_read_back():
         np.testing.assert_array_equal(value.data, versions[i])
         np.testing.assert_array_equal(value.op.forward(*value.args, **value.options), versions[i])
         np.testing.assert_array_equal(value.grad, 2 * versions[i])
+
+
+@pytest.mark.parametrize("look", [viz.draw, lambda loss: viz.steps(loss).html()])
+def test_what_was_recorded_goes_with_the_picture(look):
+    model, x = nn.Sequential(nn.Linear(1, 500), nn.Tanh()), tl.ones(500, 1)
+    look(lambda: model(x).sum())
+    gc.disable()
+    tracemalloc.start()
+    try:
+        look(lambda: model(x).sum())
+        kept, most = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert kept < most / 10

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import inspect
 import sys
+import weakref
 from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
@@ -41,7 +42,7 @@ class Level:
 
 class CallStack:
     def __init__(self, recorder: Recorder) -> None:
-        self.recorder, self.trace = recorder, recorder.trace
+        self.recorder, self.trace = weakref.proxy(recorder), recorder.trace  # which holds this stack
         self.levels = [Level(None)]
         self.busy = False  # while an op runs
         self.modules: list[tuple[Group, int]] = []  # each call of a module so far, and how many it was inside
@@ -62,8 +63,8 @@ class CallStack:
         sys.setprofile(self.profiler if callable(self.profiler) else None)
         if hasattr(self.profiler, "enable"):  # cProfile's is no function
             self.profiler.enable()
-        for level in self.levels:
-            self._read_names(level.user)
+        for user in [level.user for level in self.levels]:
+            self._read_names(user)
         self.levels, self.position = [Level(None)], None
 
     def locate(self) -> tuple[tuple[Group, ...], Line | None]:
@@ -150,7 +151,7 @@ class CallStack:
 
     def is_plain(self) -> bool:
         """Whether tensors are what they seem. Under `vmap`, each stands for a whole batch."""
-        return local.state.tracer is self.recorder
+        return getattr(local.state.tracer, "calls", None) is self
 
     def _leave(self, frame: FrameType, result: Any) -> None:
         level = self.levels[-1]

@@ -43,7 +43,11 @@ class Recorder(Tracer):
             try:
                 return function()
             finally:
-                self.calls.stop()
+                self.stop()
+
+    def stop(self) -> None:
+        self.calls.stop()
+        self.made.clear()
 
     def apply(self, op: Op, inputs: Sequence[Tensor], options: Options) -> Tensor:
         calls = self.calls
@@ -95,6 +99,7 @@ class Recorder(Tracer):
                 self.causes[value] = maker
         elif maker is not None and maker.role is EntryRole.EVENT and self.with_events and value.op is None:
             self.causes[value] = maker
+            value.call("grad" if maker.op is BACKWARD else "updated", 2 * IN_A_CONTAINER)
         if value.op is None and value.role is not EntryRole.NUMBER:
             versions = trace.sources.setdefault(id(tensor), (tensor, []))[1]
             versions += [value] * (value not in versions[-1:])

@@ -43,7 +43,7 @@ class Recording:
         recorder, self._recorder = self._recorder, None
         if recorder is None:
             raise RuntimeError("this recording has not started")
-        recorder.calls.stop()
+        recorder.stop()
         local.state.tracer = recorder.outer
         last = next((value for value in reversed(recorder.trace.everything) if value.role is EntryRole.RESULT), None)
         if last is not None and not recorder.losses and not tensors_in(results):

@@ -191,6 +191,13 @@ class Trace:
         self.copied: list[Entry] = []  # the values from a graph that was made before the recording
         self.paths: dict[int, tuple[Scope, tuple[Group, ...]]] = {}
 
+    def __del__(self) -> None:
+        """A call and its results refer to each other, which would keep their arrays until Python looks for cycles."""
+        self.by_revised_array.clear()
+        for path in {value.path for value in self.everything}:
+            for group in path:
+                group.results = ()
+
     @property
     def root(self) -> Entry:
         """The loss, or the last of several."""
@@ -337,9 +344,10 @@ class Trace:
                 keeper.values[node].stored_grad = grad._data
         if any(loss.size != 1 for loss in self.losses):
             self.notes.append("The result is not one number, so the gradients are those of its sum.")
-        elif len(self.losses) > 1:
-            names = " + ".join(loss.name for loss in self.losses) if all(loss.name for loss in self.losses) else ""
-            self.notes.append(f"The gradients are those of {names or 'the sum of the losses'}.")
+        elif len({*self.losses, *[value for value in self.results if value.node and not value.shape]}) > 1:
+            names = {loss.name: 0 for loss in self.losses if loss.name}
+            total = " + ".join(names) if len(names) == len(self.losses) else "the sum of the losses"
+            self.notes.append(f"The gradients are those of {total}.")
         return True
 
 

@@ -256,7 +256,9 @@ class Diagram:
         if len(returned) > MOST_NAMES or not set(used) <= set(returned):
             returned = tuple(used[::-1] if box.blocks[0].is_loop else used)
         names = [self.names[value] if value in used else "_" for value in returned]
-        return ", ".join(names if len(names) <= MOST_NAMES else [names[0], "…", names[-1]])
+        text = ", ".join(names if len(names) <= MOST_NAMES else [names[0], "…", names[-1]])
+        in_any_order = len(names) > 1 and box.group and box.group.module is not None and not box.group.arguments
+        return f"{{{text}}}" if in_any_order else text
 
     def remarks(self, box: Box) -> list[str]:
         """The small print under a box's title."""

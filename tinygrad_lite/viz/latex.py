@@ -47,7 +47,7 @@ def latex_name(name: str) -> str:
     assert parts is not None
     stem, hat, index, primes = parts.groups()
     if not hat and len(bare := unicodedata.normalize("NFD", stem)) == 2 and bare[1] == "\u0302":  # ĝ is one character
-        stem, hat = bare
+        stem, hat = bare[0], bare[1]
     word = "".join(SPECIAL.get(character, character) for character in stem)
     word = word if len(stem) == 1 or stem[:1] in GREEK else rf"\mathrm{{{word}}}"
     word = (rf"\hat{{{word}}}" if hat else word) + "'" * len(primes)

@@ -7,6 +7,7 @@ transpose or a cast is written into the line that uses it.
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -54,12 +55,14 @@ class Statement:
             return True
         main, *others = self.main_ops
         assert main.op is not None
-        if self.call.arguments and not self._is_what_the_call_gave():
+        if not self.call.arguments:
+            return len(others) < LONGEST_LIST
+        if not self._is_what_the_call_gave():
             return True
         if others:
             return False
         short = main.op.formula or main.op in (LINEAR, SLICE, CAST) or is_transpose(main.op, main.options)
-        return bool(short or not self.call.arguments)
+        return bool(short)
 
     def _is_what_the_call_gave(self) -> bool:
         """It is not after a write through a view, which changes the tensor behind the view."""
@@ -228,19 +231,10 @@ def call_tree(
 ) -> ast.expr:
     """A call as it was made. One of ours shows the settings that are not its defaults, and any other only tensors."""
 
-    def argument(thing: Any) -> ast.expr:
-        if isinstance(thing, Entry):
-            return trees.get(thing) or tree_of(name_symbol(thing, names))
-        if isinstance(thing, Keywords):
-            return ast.Dict([constant(key) for key, _ in thing], [argument(item) for _, item in thing])
-        if isinstance(thing, list | tuple):
-            items = list(map(argument, thing))
-            items = shortened(items) if brief and any(isinstance(item, Entry) for item in thing) else items
-            return ast.List(items) if isinstance(thing, list) else ast.Tuple(items)
-        return constant(thing)
-
-    if not group.arguments:  # from a tensor's graph, which does not know how the call was written
-        return call(group.title, *shortened([argument(value) for value in operands], 2 * LONGEST_LIST))
+    argument = functools.partial(_argument, names=names, trees=trees, brief=brief)
+    if not group.arguments:  # from a tensor's graph, which does not know the order of the arguments
+        read = shortened([argument(value) for value in operands], 2 * LONGEST_LIST)
+        return call(group.title, *([ast.Set(read)] if len(read) > 1 and group.module is not None else read))
     if group.function in (getitem, setitem):
         whole, key, *written = group.arguments.values()
         parts = [x if isinstance(x, slice) else argument(x) for x in (key if isinstance(key, tuple) else [key])]
@@ -271,6 +265,18 @@ def call_tree(
     return ast.Call(
         ast.Attribute(given.pop(0), group.title) if group.is_method else ast.Name(group.title), given, named
     )
+
+
+def _argument(thing: Any, names: NameOf, trees: Mapping[Entry, ast.expr], brief: bool) -> ast.expr:
+    if isinstance(thing, Entry):
+        return trees.get(thing) or tree_of(name_symbol(thing, names))
+    if isinstance(thing, Keywords):
+        return ast.Dict([constant(key) for key, _ in thing], [_argument(x, names, trees, brief) for _, x in thing])
+    if isinstance(thing, list | tuple):
+        items = [_argument(item, names, trees, brief) for item in thing]
+        items = shortened(items) if brief and _holds_tensors(thing) else items
+        return ast.List(items) if isinstance(thing, list) else ast.Tuple(items)
+    return constant(thing)
 
 
 def _holds_tensors(thing: Any) -> bool:
