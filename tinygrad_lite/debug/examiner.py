@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
+from ..recording.health import TINY
 from ..recording.recorder import Recorder
 from ..recording.trace import Entry
 from .check import nan_of
@@ -60,7 +61,7 @@ class Examiner:
         self.modes.learn(scene)
         sizes, units = Sizes(scene), self._pooled(relus(scene))
         for leaf, use in sizes.first_use.items():
-            if (parameter := owner_of(leaf)) is not None and parameter in self.cast.parameters:
+            if sizes.grads.get(leaf, 0) > 10 * TINY and (parameter := owner_of(leaf)) is not None:
                 self.updates.first_uses[parameter] = use.line
         self._plot(self.results, sizes.results.items())
         self._plot(self.gradients, sizes.by_layer().items())

@@ -23,7 +23,7 @@ from .report import Report, listed
 from .scene import Cast, layer_name, size_of
 
 LONGEST_WAIT = 256  # backward passes for which to look out for an update
-FEWEST_STEPS = 5  # before a parameter that stays put is a finding
+FEWEST_STEPS = 3  # before a parameter that stays put is a finding
 # An update's size beside its weights'. About 1e-3 is usual.
 WILD, LARGE, SMALL = 0.3, 0.1, 5e-5
 
@@ -64,7 +64,7 @@ class Updates:
         self.unmoved: dict[Tensor, Array] = {}  # with their first values
         self.ungraded: list[Tensor] = []  # those that no gradient has reached yet
         self.cuts: dict[Tensor, Report] = {}  # why, if a recorded call showed it
-        self.first_uses: dict[Tensor, Line | None] = {}
+        self.first_uses: dict[Tensor, Line | None] = {}  # of those whose gradient was large enough to move them
         self.count = self.discarded = 0  # updates seen, and gradients that were zeroed with none
         self.line: Line | None = None  # of the latest sampled backward()
         # While we look out for an update:
@@ -180,8 +180,8 @@ class Updates:
             still = [parameter for parameter in still if parameter not in aside]
         ungraded = set(self.ungraded)
         graded = [parameter for parameter in still if parameter not in ungraded]
-        if outside := [p for p in graded if p not in rates and (rates or self.count)]:
-            return left_out([cast.parameters[p] for p in outside], self.first_uses.get(outside[0]) or self.line)
+        if outside := [p for p in graded if p not in rates and p in self.first_uses and (rates or self.count)]:
+            return left_out([cast.parameters[p] for p in outside], self.first_uses[outside[0]] or self.line)
         if graded and not self.count and len(self.unmoved) == len(self.met):
             return self._nothing_moves(steps, [rates.get(parameter) for parameter in graded])
         if missed := [parameter for parameter in still if parameter in ungraded]:
