@@ -8,12 +8,14 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from . import __version__
+from .course import command as course
 from .datasets import DataError
 from .experiments import command as dropout
 from .runner import command as run
 from .viz import command as explain
 
 COMMANDS = {
+    "course": (course, "Build your own autodiff engine: write five notebooks with stubs, or check a student's."),
     "dropout": (dropout, "Does dropout help, and at what rate? Train with and without it, on digits or on your table."),
     "explain": (explain, "Draw the graph of an expression, and work through its backward pass."),
     "run": (run, "Run a PyTorch script on this library, with no edit, and look inside it."),
