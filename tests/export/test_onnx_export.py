@@ -5,6 +5,7 @@ import io
 import itertools
 import random
 import re
+import tracemalloc
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -229,6 +230,15 @@ def test_what_does_not_follow_the_batch_size_is_refused(name):
     with pytest.raises(ExportError, match="batch size cannot be left free"):
         exported(NOT_FREE[name], tl.zeros(2, 3))
     assert_same(exported(NOT_FREE[name], tl.zeros(2, 3), dynamic_axes={}), NOT_FREE[name], tl.randn(2, 3))
+
+
+def test_trying_a_large_batch_takes_no_memory():
+    model = nn.Sequential(nn.Conv1d(4, 64, 1), nn.GELU(), nn.LayerNorm(64), nn.LSTM(64, 8, batch_first=True))
+    tracemalloc.start()
+    export(model, tl.ones(1, 4, 64), io.BytesIO())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2e7  # at the largest size, one result would take 1e9 bytes
 
 
 def test_squeeze_keeps_a_batch_of_one():

@@ -6,9 +6,6 @@ import numpy as np
 from table import Case, row
 
 import tinygrad_lite.nn.functional as F
-from tinygrad_lite.nn.convolution import fold
-from tinygrad_lite.nn.resizing import pixel_shuffle, pixel_unshuffle
-from tinygrad_lite.nn.warping import affine_grid, grid_sample
 
 
 def window_at(place, size, stride, dilation):
@@ -192,7 +189,7 @@ def _(d):
             out[window_at(place, (2, 3), (1, 2), (1, 1))] += x[..., column].reshape(2, 1, 2, 3)
         return out[..., 1:-1, 1:-1]
 
-    return Case(lambda x: fold(x, (3, 4), (2, 3), 1, 1, (1, 2)), reference, d.floats((2, 6, 8)), extremes=False)
+    return Case(lambda x: F.fold(x, (3, 4), (2, 3), 1, 1, (1, 2)), reference, d.floats((2, 6, 8)), extremes=False)
 
 
 @row("F.pixel_shuffle", "F.pixel_unshuffle")
@@ -206,7 +203,7 @@ def _(d):
         return out, x
 
     x = d.floats((2, 2 * r * r, height, width))
-    return Case(lambda x: (y := pixel_shuffle(x, r), pixel_unshuffle(y, r)), reference, x)
+    return Case(lambda x: (y := F.pixel_shuffle(x, r), F.pixel_unshuffle(y, r)), reference, x)
 
 
 @row("F.grid_sample", "F.affine_grid")
@@ -221,6 +218,6 @@ def _(d):
         return np.einsum("nkhw,nrch,nrcw->nkrc", x, *shares)
 
     def warped(x, theta):
-        return grid_sample(x, affine_grid(theta, (2, 2, 2, 3), align_corners=True), align_corners=True)
+        return F.grid_sample(x, F.affine_grid(theta, (2, 2, 2, 3), align_corners=True), align_corners=True)
 
     return Case(warped, reference, x, theta, extremes=False)

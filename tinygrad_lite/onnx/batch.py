@@ -77,7 +77,8 @@ class DryRun(Tracer):
             raise ExportError(f"it runs {op.name} out of turn")
         blank = (grows and op is not CONSTANT) or any(self.blank.get(tensor._data) for tensor in inputs)
         if blank and not op.is_view:
-            op = dataclasses.replace(op, forward=lambda *args, **options: np.broadcast_to(dtype.type(0), shape))
+            zeros = np.broadcast_to(dtype.type(0), shape)
+            op = dataclasses.replace(op, forward=lambda *args, **options: zeros, keeping=None)
         result = super().apply(op, inputs, options)
         self.blank[result._data] = blank
         return result

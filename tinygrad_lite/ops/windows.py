@@ -9,12 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ..engine.dispatch import apply
-from ..engine.errors import ShapeError
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Operand, Shape, Value
 from ..engine.primitives import EXPAND
-from ..engine.tensor import Tensor
 from .elementwise import WHERE
 from .index import TAKE
 from .shape import CAT, PERMUTE, SLICE
@@ -63,21 +60,6 @@ OVERLAP_ADD: Op = Op(
     Kind.LINEAR,
     reads_values=False,
 )
-
-
-def windows(input: Tensor, size: Shape, stride: Shape, dilation: Shape) -> Tensor:
-    """All windows over the last dimensions: shape (..., H, W) gives (..., *size, rows, columns)."""
-    lengths = input.shape[-len(size) :]
-    if input.ndim < len(size) or min(*size, *stride, *dilation) < 1:
-        raise ShapeError(f"windows: size {size}, stride {stride} and dilation {dilation} do not fit {input.shape}")
-    if any(gap * (width - 1) >= length for length, width, gap in zip(lengths, size, dilation, strict=True)):
-        raise ShapeError(f"a window of size {size} and dilation {dilation} is larger than the input, {lengths}")
-    return apply(WINDOWS, input, size=size, stride=stride, dilation=dilation)
-
-
-def overlap_add(input: Tensor, lengths: Shape, stride: Shape, dilation: Shape) -> Tensor:
-    """The transpose of `windows`: add each window back into its place in an image of the given lengths."""
-    return apply(OVERLAP_ADD, input, lengths=lengths, stride=stride, dilation=dilation)
 
 
 class Grid(NamedTuple):
