@@ -23,8 +23,8 @@ def grad_of(function, values):
 
 def test_every_function_has_a_row():
     table.rows()
-    ours = {name for name, value in vars(F).items() if callable(value) and ".nn." in value.__module__}
-    assert {f"F.{name}" for name in ours} <= table.COVERED
+    ours = {value.__name__ for value in vars(F).values() if callable(value) and ".nn." in value.__module__}
+    assert not {name for name in ours if not {name, f"F.{name}"} & table.COVERED}
 
 
 @pytest.mark.parametrize(
@@ -117,6 +117,33 @@ def test_a_sample_that_is_left_out_after_a_norm_sends_zero(build):
     both = grad_of(lambda x: layer(x)[0, 0, 0], [[[1, 2]], [[math.nan, 1]]])
     assert both[0].isfinite().all() and not both[1].any()
     assert all(p.grad.isfinite().all() for p in layer.parameters())
+
+
+@pytest.mark.parametrize("kind", [nn.RNN, nn.GRU, nn.LSTM])
+@pytest.mark.parametrize("how", [lambda step: step, lambda step: Compiled(step, fullgraph=True, native=False)])
+def test_nan_padding_that_is_left_out_does_not_reach_a_recurrent_layers_gradients(kind, how):
+    layer, x, real = kind(2, 3), tl.randn(3, 2, 2), tl.tensor([[True, True], [True, False], [True, False]])[..., None]
+
+    def gradients(x, real):
+        x = x.clone().requires_grad_()
+        return tl.autograd.grad(layer(x)[0].where(real, 0).sum(), [x, *layer.parameters()])
+
+    expected, step = gradients(x, real), how(gradients)
+    for _ in range(5):
+        assert all(map(tl.allclose, step(x.where(real, math.nan), real), expected))
+
+
+def test_a_query_that_is_left_out_sends_zero():
+    layer, memory = nn.MultiheadAttention(2, 1), tl.randn(3, 2, requires_grad=True)
+    for attend in F.scaled_dot_product_attention, lambda *inputs: layer(*inputs)[1]:
+        found = grad_of(lambda x, attend=attend: attend(x, memory, memory)[0, 0], [[1, 2], [math.nan, 1]])
+        assert found[0].isfinite().all() and not found[1].any() and memory.grad.isfinite().all()
+
+
+def test_attention_can_learn_its_scale():
+    x = tl.randn(3, 2, dtype=tl.float64)
+    scale = tl.tensor(0.5, dtype=tl.float64, requires_grad=True)
+    assert tl.autograd.gradcheck(lambda scale: F.scaled_dot_product_attention(x, x, x, scale=scale), scale)
 
 
 def test_float16_attention_with_scores_beyond_its_range():

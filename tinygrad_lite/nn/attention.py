@@ -10,7 +10,7 @@ from ..engine.dispatch import promote_and_apply
 from ..engine.dtypes import DType, boolean
 from ..engine.errors import DTypeError, ShapeError
 from ..engine.op import Op, Value, named
-from ..engine.primitives import SUM
+from ..engine.primitives import KEEP, SUM
 from ..engine.tensor import Tensor
 from ..ops.arguments import Device
 from ..ops.create import zeros
@@ -32,9 +32,17 @@ def _weights(query: Value, key: Value, *penalty: Value, scale: float) -> Value:
     return named("weights", SOFTMAX(scores + penalty[0] if penalty else scores, dims=(-1,)))
 
 
-def _weights_rule(g: Value, weights: Value, query: Value, key: Value, *penalty: Value, scale: float) -> list[Value]:
-    to_scores = named("δ", weights * (g - SUM(g * weights, dims=(-1,), keepdim=True)))
-    return [MATMUL(to_scores, key) * scale, MATMUL(to_scores.mT, query * scale), *[to_scores for _ in penalty]]
+def _used_rows(x: Value, used: Value) -> Value:
+    """x with zeros for the queries whose results were left out later, so that a NaN there goes no further."""
+    return x if used is None else KEEP(x, SUM(used, dims=(-1,), keepdim=True))
+
+
+def _weights_rule(
+    g: Value, weights: Value, query: Value, key: Value, *penalty: Value, scale: float, used: Value = None
+) -> list[Value]:
+    to_scores = _used_rows(named("δ", weights * (g - SUM(g * weights, dims=(-1,), keepdim=True))), used)
+    to_query = _used_rows(MATMUL(to_scores, key) * scale, used)
+    return [to_query, MATMUL(to_scores.mT, _used_rows(query * scale, used)), *[to_scores for _ in penalty]]
 
 
 def _attention(query: Value, key: Value, value: Value, *penalty: Value, scale: float) -> tuple[Value, Value]:
@@ -43,12 +51,20 @@ def _attention(query: Value, key: Value, value: Value, *penalty: Value, scale: f
 
 
 def _attention_rule(
-    g: Value, out: Value, query: Value, key: Value, value: Value, *penalty: Value, scale: float, kept: Value = None
+    g: Value,
+    out: Value,
+    query: Value,
+    key: Value,
+    value: Value,
+    *penalty: Value,
+    scale: float,
+    kept: Value = None,
+    used: Value = None,
 ) -> list[Value]:
     weights = _weights(query, key, *penalty, scale=scale) if kept is None else kept
     to_weights = named("ĝ", MATMUL(g, value.mT))
-    to_query, to_key, *to_penalty = _weights_rule(to_weights, weights, query, key, *penalty, scale=scale)
-    return [to_query, to_key, MATMUL(weights.mT, g), *to_penalty]
+    to_query, to_key, *to_penalty = _weights_rule(to_weights, weights, query, key, *penalty, scale=scale, used=used)
+    return [to_query, to_key, MATMUL(_used_rows(weights, used).mT, g), *to_penalty]
 
 
 # softmax(query @ key.mT * scale + penalty) @ value. The penalty is optional.
@@ -57,13 +73,20 @@ ATTENTION = Op(
     lambda *inputs, scale: _attention(*inputs, scale=scale)[0],
     joint_rule=_attention_rule,
     keeping=_attention,
+    takes_used=True,
     floating=True,
     composed=True,
     hint="the leading (batch and head) dimensions must broadcast",
 )
 # Its first half, for when the weights are wanted, or dropout multiplies them by its mask.
 ATTENTION_WEIGHTS = Op(
-    "attention_weights", _weights, joint_rule=_weights_rule, floating=True, composed=True, hint=ATTENTION.hint
+    "attention_weights",
+    _weights,
+    joint_rule=_weights_rule,
+    takes_used=True,
+    floating=True,
+    composed=True,
+    hint=ATTENTION.hint,
 )
 
 
@@ -87,10 +110,12 @@ def _attend(
     value: Tensor,
     penalties: Sequence[Tensor],
     p: float,
-    scale: float | None = None,
+    scale: float | Tensor | None = None,
     need_weights: bool = False,
 ) -> tuple[Tensor, Tensor | None]:
     """The mixed values, and on request the weights."""
+    if isinstance(scale, Tensor):  # it may be learned
+        query, scale = query * scale, 1.0
     options = {"scale": max(query.shape[-1], 1) ** -0.5 if scale is None else float(scale)}
     scores = (*broadcast_shapes(query.shape[:-2], key.shape[:-2]), query.shape[-2], key.shape[-2])
     penalty = [sum(penalties[1:], penalties[0])] if penalties else []
@@ -113,7 +138,7 @@ def scaled_dot_product_attention(
     dropout_p: float = 0.0,
     is_causal: bool = False,
     *,
-    scale: float | None = None,
+    scale: float | Tensor | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
     """`softmax(query @ key.mT / sqrt(width)) @ value`, for shapes (..., positions, width).

@@ -125,7 +125,8 @@ def _cross_entropy_rule(
         truth = named("weighted", truth * weight[0])
         p = p * SUM(truth, dims=(-1,), keepdim=True)
     share = g / _how_many(labels, counted, weight, logits) if reduction == "mean" else g
-    return [KEEP((p - truth) * share, _column(counted))]
+    p = (p - truth) * share  # under the old name, which frees an array as large as the logits
+    return [KEEP(p, _column(counted))]
 
 
 # Rows of logits, a label for each, and perhaps a constant weight for each class. The result is the mean or the sum.

@@ -59,14 +59,18 @@ def layer_norm(
 ) -> Tensor:
     """Standardize each sample over its last dimensions, then scale and shift."""
     dims, x = _last_dims("layer_norm", input, normalized_shape, weight=weight, bias=bias), _wide("layer_norm", input)
-    return promote_and_apply(LAYER_NORM, (x, *_affine(x, weight, bias)), {"dims": dims, "eps": eps}).to(input.dtype)
+    return promote_and_apply(LAYER_NORM, (x, *_affine(x, weight, bias)), {"dims": dims, "eps": float(eps)}).to(
+        input.dtype
+    )
 
 
 def rms_norm(input: Tensor, normalized_shape: Size, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
     """Divide each sample by the root of its mean square over its last dimensions, then scale."""
     dims, x = _last_dims("rms_norm", input, normalized_shape, weight=weight), _wide("rms_norm", input)
     eps = float(np.finfo(x.dtype).eps) if eps is None else eps
-    return promote_and_apply(RMS_NORM, (x, *_affine(x, weight, None)), {"dims": dims, "eps": eps}).to(input.dtype)
+    return promote_and_apply(RMS_NORM, (x, *_affine(x, weight, None)), {"dims": dims, "eps": float(eps)}).to(
+        input.dtype
+    )
 
 
 def _channels(name: str, input: Tensor, **tensors: Tensor | None) -> int:
@@ -85,7 +89,7 @@ def group_norm(
     shape = num_groups, input.shape[1] // num_groups
     x = _wide("group_norm", input).reshape(len(input), *shape, math.prod(input.shape[2:]))
     affine = [each.reshape(*shape, 1) for each in _affine(x, weight, bias)]
-    out = promote_and_apply(GROUP_NORM, (x, *affine), {"dims": (-2, -1), "eps": eps})
+    out = promote_and_apply(GROUP_NORM, (x, *affine), {"dims": (-2, -1), "eps": float(eps)})
     return out.reshape(input.shape).to(input.dtype)
 
 
@@ -118,7 +122,7 @@ def _channel_norm(
     affine = _by_channel(x, *_affine(x, weight, bias))
     if not measure:
         inputs = x, *_by_channel(x, *running), *affine
-        return promote_and_apply(FROZEN_BATCH_NORM, inputs, {"eps": eps}).to(input.dtype)
+        return promote_and_apply(FROZEN_BATCH_NORM, inputs, {"eps": float(eps)}).to(input.dtype)
     dims = (*[-x.ndim] * (op is BATCH_NORM), *range(2 - x.ndim, 0))
     count = math.prod([x.shape[dim] for dim in dims])
     if count == 1:
@@ -126,10 +130,10 @@ def _channel_norm(
         raise ValueError(
             f"{name}: training needs more than 1 value per channel, but the input has shape {input.shape}{advice}"
         )
-    out = promote_and_apply(op, (x, *affine), {"dims": dims, "eps": eps})
+    out = promote_and_apply(op, (x, *affine), {"dims": dims, "eps": float(eps)})
     if running and x.numel():
         with no_grad():
-            mean, variance = _statistics(out, x, dims, eps)
+            mean, variance = _statistics(out, x, dims, float(eps))
             for old, new in zip(running, (mean, variance * (count / (count - 1))), strict=True):
                 old.lerp_((new.mean(0) if len(new) > 1 else new).flatten(), momentum)
     return out.to(input.dtype)

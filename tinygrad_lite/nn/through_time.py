@@ -12,8 +12,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from ..engine.op import Op, Value, named
-from ..engine.primitives import KEEP, RESHAPE
+from ..engine.primitives import KEEP, RESHAPE, SUM
 from ..ops.elementwise import RELU
 from ..ops.functions import SIGMOID, TANH
 from ..ops.products import LINEAR
@@ -160,19 +162,39 @@ def _before(h0: Value, out: Value, steps: int, reverse: bool) -> Value:
     return _joined([h0, _rows(_at(out, slice(steps - 1)))])
 
 
+def _mattering(used: Value, times: range) -> Values | None:
+    """For each time, the sequences with a result that is used then or later. None if that is seen to be all."""
+    rows, steps = SUM(used, dims=(-1,), keepdim=True), len(times)  # for bools, + is "or"
+    later = _at(rows, times[-1]) | _at(rows, steps) if rows.shape[0] > steps else _at(rows, times[-1])
+    if isinstance(later, np.ndarray) and later.all():
+        return None
+    found = [later] * steps
+    for t in reversed(times[:-1]):
+        found[t] = later = later | _at(rows, t)
+    return found
+
+
 def _layer(name: str, cell: Cell) -> Op:
     def keeping(x: Value, *inputs: Value, reverse: bool = False) -> tuple[Value, dict[int, Values]]:
         return _sweep(cell, x, inputs, reverse)
 
-    def rule(g: Value, out: Value, x: Value, *inputs: Value, reverse: bool = False, kept: Any = None) -> Values:
-        w_ih, w_hh, *biases = inputs[cell.states :]
-        kept = kept or _sweep(cell, x, inputs, reverse)[1]
-        to_input, to_hidden, to_state = _sweep_back(cell, g, kept, w_hh, _times(x, reverse))
+    def rule(
+        g: Value, out: Value, x: Value, *inputs: Value, reverse: bool = False, kept: Any = None, used: Value = None
+    ) -> Values:
+        (w_ih, w_hh, *biases), times = inputs[cell.states :], _times(x, reverse)
+        kept, rows = (
+            kept or _sweep(cell, x, inputs, reverse)[1],
+            [_rows(x), _before(inputs[0], out, len(times), reverse)],
+        )
+        if used is not None and (matters := _mattering(used, times)):  # a NaN in what is left out must go no further
+            kept = {t: [KEEP(value, matters[t]) for value in values] for t, values in kept.items()}
+            rows = [KEEP(each, _joined(matters)) for each in rows]
+        to_input, to_hidden, to_state = _sweep_back(cell, g, kept, w_hh, times)
         recipes: list[Any] = [
             lambda: RESHAPE(to_input @ w_ih, shape=x.shape),
             *[lambda part=part: part for part in to_state],
-            lambda: to_input.mT @ _rows(x),
-            lambda: to_hidden.mT @ _before(inputs[0], out, x.shape[0], reverse),
+            lambda: to_input.mT @ rows[0],
+            lambda: to_hidden.mT @ rows[1],
         ]
         return _OnDemand([*recipes, lambda: to_input, lambda: to_hidden] if biases else recipes)
 
@@ -181,6 +203,7 @@ def _layer(name: str, cell: Cell) -> Op:
         lambda *inputs, **options: keeping(*inputs, **options)[0],
         joint_rule=rule,
         keeping=keeping,
+        takes_used=True,
         floating=True,
         composed=True,
     )
