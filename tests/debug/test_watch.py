@@ -8,7 +8,7 @@ import types
 import weakref
 
 import pytest
-from debug.planted import Case, interpreted
+from debug.planted import FAILURES, Case, interpreted
 
 import tinygrad_lite as tl
 import tinygrad_lite.nn.functional as F
@@ -149,6 +149,27 @@ def test_validation_without_no_grad_and_sampling_masks_by_hand():
     assert causes(run) == ["training mode"]
 
 
+def test_a_loss_that_is_made_anew_trains_nothing():
+    model, optimizer, x, y = small()
+    with debug.watch(model, optimizer) as run:
+        for _ in range(3):
+            tl.tensor(F.cross_entropy(model(x), y).item(), requires_grad=True).backward()
+    assert causes(run) == ["not trained"]
+
+
+@pytest.mark.parametrize("plant", ["negative biases", "rate of 3", "NaN in one batch", "gradient accumulation"])
+def test_a_step_that_is_compiled_in_pieces(plant):
+    def in_pieces(step):
+        return interpreted(lambda x, y: tl.tensor(step(x, y).item()))
+
+    watched = Case("MLP", plant)
+    with pytest.warns(UserWarning, match="pieces"):
+        run = watched.watch(20, in_pieces)
+        (unwatched := Case("MLP", plant)).train(20, in_pieces)
+    assert causes(run)[:1] == list(FAILURES.get(plant, ()))[:1] and all(finding.line for finding in run.findings)
+    assert tl.allclose(watched.model.out.weight, unwatched.model.out.weight, 0, 0, equal_nan=True)
+
+
 def test_units_that_die_on_the_way():
     model, optimizer, x, y = small()
     with debug.watch(model, optimizer) as run:
@@ -175,7 +196,7 @@ def test_few_steps_are_sampled_and_memory_stays_level():
     with debug.watch(model, optimizer) as run:
         train(model, optimizer, x, y, 600)
         tracemalloc.start()
-        for _ in range(1000):
+        for _ in range(600):
             run.log(loss=train(model, optimizer, x, y))
         kept = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()

@@ -66,6 +66,7 @@ class Updates:
         self.cuts: dict[Tensor, Report] = {}  # why, if a recorded call showed it
         self.first_uses: dict[Tensor, Line | None] = {}  # of those whose gradient was large enough to move them
         self.count = self.discarded = 0  # updates seen, and gradients that were zeroed with none
+        self.astray = 0  # backward passes that did not reach the model
         self.line: Line | None = None  # of the latest sampled backward()
         # While we look out for an update:
         self.held: dict[Tensor, Array] = {}
@@ -171,6 +172,10 @@ class Updates:
 
     def not_trained(self, steps: int, ended: bool) -> Report | None:
         cast, rates = self.cast, self.cast.rates()
+        if not steps and self.astray >= FEWEST_STEPS:
+            summary = f"None of {self.astray:,} backward passes has reached the model."
+            fix = "look for a loss that is made anew from numbers, or for a .detach(); debug.check finds the line"
+            return Report("not trained", summary, None, self.line, (), fix)
         if steps < FEWEST_STEPS or not (self.count > 1 or self.discarded > 1 or ended and not self.count):
             return None
         still = [parameter for parameter in self.unmoved if parameter.requires_grad]

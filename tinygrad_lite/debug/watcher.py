@@ -16,6 +16,7 @@ from ..engine.state import local, quiet
 from ..engine.tensor import Tensor
 from ..nn import Module
 from ..recording.recorder import Recorder, tensors_in
+from ..recording.trace import held
 from .examiner import Examiner
 from .listener import Backward, Call, Lines, Listener, Saved, save_graph, trace_of_saved, users_line
 from .rehearsals import Piece, Rehearsal, stand_ins_for
@@ -70,6 +71,8 @@ class Watcher(Listener):
                 updates.note_gradients()
             if examiner.steps + 1 >= self.next_sample:
                 self.lines.note(True)
+        elif not examiner.steps:
+            updates.astray, updates.line = updates.astray + 1, users_line()
         if self.pieces:
             self.pieces.clear()
 
@@ -135,9 +138,10 @@ def _harmless() -> Iterator[None]:
 
 
 def as_number(loss: Any) -> float:
-    if not loss.ndim:
-        return float(loss)
-    return float(np.mean(loss, dtype=float)) if isinstance(loss, np.ndarray) and loss.size else 0.0
+    """0 for a loss that the graph does not hold, such as a leaf."""
+    if not held(loss) or not loss.size:
+        return 0.0
+    return float(np.mean(loss, dtype=float) if loss.ndim else loss)
 
 
 def _squares(found: dict[Node, Tensor]) -> float:
