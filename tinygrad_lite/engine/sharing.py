@@ -60,7 +60,9 @@ def _become_plain(tensor: Any, storage: Storage | None, data: Array, node: Node 
         _forget(tensor)
         kind: Any = plain_class(tensor)
         tensor.__class__ = kind
-    tensor._data, tensor._node, tensor._storage = data, node, storage
+    tensor._data, tensor._node = data, node
+    if tensor._storage is not storage:
+        tensor._storage = storage
 
 
 def share(tensor: Tensor, source: Tensor) -> None:
@@ -114,23 +116,22 @@ def settle(tensor: Tensor) -> None:
 
 def remember(tensor: Tensor) -> Callable[[], None]:
     """A function that puts back the tensor's values, its node and what it shares. This costs no copy."""
-    storage = storage_of(tensor)
-    whole, owner = storage.data, storage.owner
+    storage = tensor._storage
+    whole, owner = (tensor._data, weakref.ref(tensor)) if storage is None else (storage.data, storage.owner)
     fields = {name: getattr(tensor, name) for name in _WHAT_IS_SHOWN} if isinstance(tensor, View) else {}
     node = tensor._own_node if isinstance(tensor, View) else tensor._node
 
     def put_back() -> None:
         with WRITING:
-            storage.owner = owner
-            if fields:
+            if storage is not None:
+                storage.owner = owner
+                if storage.data is not whole or (not fields and tensor._node is not node):
+                    storage.replace(whole)
+            if storage is not None and fields:
                 _become_view(tensor, storage, None, whole, node)
                 for name, value in (fields | {"_version": -1}).items():
                     setattr(tensor, name, value)
-            elif isinstance(tensor, View) or tensor._node is not node:
-                storage.version += 1
-            if not fields:
+            else:
                 _become_plain(tensor, storage, whole, node)
-            if storage.data is not whole:
-                storage.replace(whole)
 
     return put_back
