@@ -131,7 +131,9 @@ def remember(tensor: Tensor) -> Callable[[], None]:
                 _become_view(tensor, storage, None, whole, node)
                 for name, value in (fields | {"_version": -1}).items():
                     setattr(tensor, name, value)
-            else:
+            elif (
+                storage is not None or isinstance(tensor, View) or tensor._data is not whole or tensor._node is not node
+            ):
                 _become_plain(tensor, storage, whole, node)
 
     return put_back
