@@ -29,7 +29,7 @@ class Trainer:
         self.model.double()
         self.opt = make_optimizer(self.model.parameters())
         self.settings = {"weight": 1.0, "smooth": False}
-        self.saved, self.kept = self.model.state_dict(), []
+        self.saved, self.returned = self.model.state_dict(), []
         self.random_state = tl.get_rng_state()
         self.predict = compile(self.model, fullgraph=style == "whole")
         self.forward = self.predict if style == "loop" else self.model
@@ -52,12 +52,12 @@ class Trainer:
 
     def do(self, action):
         tl.set_rng_state(self.random_state)
-        self.kept.append(action(self))
+        self.returned.append(action(self))
         self.random_state = tl.get_rng_state()
 
     def state(self):
         grads = [parameter.grad for parameter in self.model.parameters()]
-        return self.model.state_dict(), self.opt.state_dict(), grads, self.kept[-6:], self.saved, self.random_state
+        return self.model.state_dict(), self.opt.state_dict(), grads, self.returned[-6:], self.saved, self.random_state
 
 
 class Twins(RuleBasedStateMachine):
