@@ -145,6 +145,12 @@ def test_the_length_of_a_sequence_may_be_the_free_size(build):
     check(build(3, 4, 2), floats(2, 3))
 
 
+def test_a_window_may_slide_along_the_free_size_but_not_stride():
+    check(nn.Conv1d(2, 3, 3, padding=1), lambda n: (tl.randn(1, 2, n),), dynamic_axes={"input": [2]})
+    with pytest.raises(ExportError, match="strides along it"):  # sizes 5, 6 and 7 all give one window
+        exported(lambda x: (y := F.max_pool1d(x, 4)) / y.shape[-1], tl.ones(1, 2, 8), dynamic_axes={"input": [2]})
+
+
 def test_a_query_that_sees_no_key_gives_zeros():
     mask = tl.tensor([[True, False, True], [False] * 3, [True] * 3])
     check(lambda x: F.scaled_dot_product_attention(x, x, x, mask), floats(3, 4))

@@ -104,7 +104,7 @@ class FreeBatch:
             if not all(equal(value, other) for other in values):
                 self.rules[name] = fit(values)
         if not all(map(self.predicts, self.graphs, FITTED)):
-            raise refusal("the model computes a number such as 1 / n or n // 2 from the size n, in Python")
+            raise refusal("the model computes a number such as 1 / n or n // 2 from the size n, or strides along it")
 
     def batch(self, n: int) -> list[Array]:
         """The examples' rows, repeated or cut to n."""

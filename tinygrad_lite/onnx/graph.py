@@ -40,6 +40,7 @@ class Graph:
     def __init__(self, program: Program, inputs: list[str], weights: Mapping[int, str]) -> None:
         self.nodes: list[Node] = []
         self.constants: dict[str, Array] = {}
+        self.fixed: list[int] = []  # sizes that cannot be free, because a stride divides them
         self.program, self.inputs, self.weights = program, inputs, weights
         self.names = dict(zip(program.inputs, inputs, strict=True))
         for step in program.instructions:
@@ -61,7 +62,9 @@ class Graph:
         """Whether `other` is this graph with these constants."""
         if (self.nodes, self.outputs, constants.keys()) != (other.nodes, other.outputs, other.constants.keys()):
             return False
-        return all(equal(value, other.constants[name]) for name, value in constants.items())
+        return self.fixed == other.fixed and all(
+            equal(value, other.constants[name]) for name, value in constants.items()
+        )
 
     def constant(self, value: Any) -> str:
         """Arrays keep their dtype. Python's numbers are sizes and axes."""

@@ -58,7 +58,9 @@ def _on_images(graph: Graph, step: Instruction, rank: int, kind: str, x: str, *m
     return graph.reshape(graph.add(kind, images, *more, **attributes), step.shape)
 
 
-def _window(grid: Grid) -> Options:
+def _window(graph: Graph, step: Instruction, grid: Grid) -> Options:
+    lengths = step.inputs[0].shape[-grid.rank :]
+    graph.fixed += [length for length, stride in zip(lengths, grid.stride, strict=True) if stride > 1]
     attributes = {"kernel_shape": grid.size, "strides": grid.stride, "pads": grid.before + grid.after}
     return attributes | ({"dilations": grid.dilation} if max(grid.dilation) > 1 else {})
 
@@ -75,14 +77,16 @@ def _convolution(kind: str) -> Layer:
     ) -> str:
         grid = Grid.of(step.inputs[1].shape[2:], **layout)
         extra: Options = {"output_padding": output_padding} if output_padding else {}
-        return _on_images(graph, step, grid.rank, kind, x, *weights, group=groups, **_window(grid), **extra)
+        return _on_images(
+            graph, step, grid.rank, kind, x, *weights, group=groups, **_window(graph, step, grid), **extra
+        )
 
     return Layer(translate)
 
 
 def _max_pool(graph: Graph, step: Instruction, x: str, **options: Any) -> str:
     grid = pooling.pooling_grid(step.inputs[0].shape[-len(options["kernel_size"]) :], **options)
-    return _on_images(graph, step, grid.rank, "MaxPool", x, **_window(grid))
+    return _on_images(graph, step, grid.rank, "MaxPool", x, **_window(graph, step, grid))
 
 
 def _has_max_pool(x: Tensor, kernel_size: Shape, **options: Any) -> bool:
@@ -97,7 +101,7 @@ def _avg_pool(graph: Graph, step: Instruction, x: str, kernel_size: Shape, **opt
     if isinstance(windows, pooling.Sliding):
         # ONNX can count all the padding or none. Any other divisor is a factor after that.
         counts_padding = np.ndim(divisor) == 0 or options.get("count_include_pad", True)
-        how = _window(windows.grid) | {"count_include_pad": int(counts_padding)}
+        how = _window(graph, step, windows.grid) | {"count_include_pad": int(counts_padding)}
         means = _on_images(graph, step, rank, "AveragePool", x, **how)
     else:
         counts_padding, means = True, _on_images(graph, step, rank, "GlobalAveragePool", x)
