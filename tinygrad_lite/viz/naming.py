@@ -6,6 +6,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from ..recording.trace import Entry, EntryRole, Trace, held
 from .notation import SUBSCRIPTS
 from .statements import Statement, is_named_by_user
@@ -30,8 +32,10 @@ class Namer(dict[Entry, str]):
     def _stem(self, value: Entry) -> str:
         if value.name or value in self.ends:
             return value.name or self.ends[value]
-        if value.role is EntryRole.INPUT and value.dtype.kind == "f" and held(value.stored) and not value.data.any():
-            return "zeros"
+        if value.role is EntryRole.INPUT and value.dtype.kind == "f" and held(value.stored):
+            masked = np.isneginf(value.data)
+            if (masked | (value.data == 0)).all():
+                return "mask" if masked.any() else "zeros"
         if value.role is EntryRole.INPUT and value.dtype.kind in "iu":
             return "index"
         return {EntryRole.RESULT: "t", EntryRole.PARAMETER: "param"}.get(value.role, value.role.value)

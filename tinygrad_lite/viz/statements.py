@@ -62,7 +62,7 @@ class Statement:
         if others:
             return False
         short = main.op.formula or main.op in (LINEAR, SLICE, CAST) or is_transpose(main.op, main.options)
-        return bool(short)
+        return bool(short) or not self.call.library
 
     def _is_what_the_call_gave(self) -> bool:
         """It is not after a write through a view, which changes the tensor behind the view."""

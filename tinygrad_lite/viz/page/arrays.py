@@ -10,6 +10,8 @@ import numpy as np
 
 from ...engine.graph import Array
 from ...engine.op import Shape
+from ...ops.convolution import CONV, CONV_TRANSPOSE
+from ...ops.windows import WINDOWS
 from ...recording.health import judge_gradient
 from ...recording.revisions import Stored, rebuilt
 from ...recording.trace import Entry, EntryRole, held
@@ -37,6 +39,7 @@ class Catalogue:
         self.values: dict[Entry, dict[str, Any]] = {}
         self.items: list[Item] = []
         self.numbers: dict[object, int] = {}
+        self.convolutional = any(value.op in (CONV, CONV_TRANSPOSE, WINDOWS) for value in chain.trace.values)
         self.line: Entry | None = None
         self.parts: dict[int, Array] = {}
 
@@ -91,6 +94,7 @@ class Catalogue:
             return {"summary": statistics(array), "gradient": item.gradient}
         array, found = np.asarray(array), measured(array)
         look = _look(array, item, found)
+        look = look if self.convolutional or look not in ("filters", "feature maps") else "matrix"
         counts, strides = sampling(array.shape, room, look)
         sample = array[tuple([slice(0, count * stride, stride) for count, stride in zip(counts, strides, strict=True)])]
         packed = {"shape": array.shape, "gradient": item.gradient, "look": look, "whole": array.dtype.kind != "f"}

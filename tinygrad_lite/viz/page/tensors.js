@@ -13,6 +13,7 @@ const range = count => Array.from({ length: count }, (_, index) => index);
 
 /** About three digits. Only an exact zero is written 0. */
 function number(x, whole = false) {
+  if (x === -Infinity) return [70, 70, 70];
   if (!Number.isFinite(x)) return Number.isNaN(x) ? "NaN" : x > 0 ? "inf" : "-inf";
   const size = Math.abs(x);
   if (x === 0 || whole) return String(x || 0);
@@ -80,8 +81,9 @@ function numbersOnRequest(array) {
   return make("details", { ontoggle }, make("summary", {}, "Numbers"), chooser, scroller);
 }
 
-/** White for 0; blue (or orange, for a gradient) above it, and violet below. Red is NaN or inf. */
+/** White for 0; blue (or orange, for a gradient) above it, and violet below. Grey is -inf, as in a mask; red is NaN or inf. */
 function colour(array, x) {
+  if (x === -Infinity) return [70, 70, 70];
   if (!Number.isFinite(x)) return [215, 25, 28];
   const full = x < 0 ? [110, 50, 150] : array.gradient ? [215, 110, 0] : [15, 90, 175];
   const strength = Math.sqrt(Math.abs(x) / unpack(array).peak);
