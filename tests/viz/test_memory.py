@@ -1,6 +1,8 @@
 """Looking at a long loop takes memory in proportion to its length."""
 
+import cProfile
 import gc
+import pstats
 import tracemalloc
 
 import numpy as np
@@ -80,3 +82,14 @@ def test_what_was_recorded_goes_with_the_picture(look):
         tracemalloc.stop()
         gc.enable()
     assert kept < most / 10
+
+
+def test_four_times_the_layers_take_four_times_the_calls():
+    def calls(layers):
+        model = nn.Sequential(*[nn.Sequential(nn.Linear(9, 9), nn.LayerNorm(9)) for _ in range(layers)])
+        profile = cProfile.Profile()
+        profile.runcall(lambda: viz.draw(lambda: model(tl.ones(2, 9)).sum()).explorer().html())
+        return pstats.Stats(profile).total_calls
+
+    calls(1)
+    assert calls(60) < 4.4 * calls(15)

@@ -118,7 +118,7 @@ def test_a_layer_takes_one_step_for_each_input_and_depth_goes_further_in():
     steps, deeper = viz.steps(loss), viz.steps(loss, depth=1)
     assert len(steps) == 13 < len(deeper) <= len(viz.steps(loss, depth=2))
     assert [step.target for step in steps if "conv" in step.forward] == ["∂L/∂model.0.weight", "∂L/∂model.0.bias"]
-    assert {"μ", "variance", "x̂"} <= {name for step in steps for name in step.intermediates}
+    assert {"mean", "variance", "x̂"} <= {name for step in steps for name in step.intermediates}
     for step in (*steps, *deeper):
         check_step(step)
     totals = {step.target: step.total for step in deeper}
