@@ -51,14 +51,14 @@ def save_picture(value, path):
 
 
 def save_screenshot(value, path):
-    """The value's page, six steps in."""
+    """The value's page, seven steps in."""
     from playwright.sync_api import sync_playwright
 
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         tab = browser.new_page(viewport={"width": 1100, "height": 600}, offline=True)
         tab.goto(value.save(Path(folder) / "page.html").as_uri())
-        for _ in range(6):
+        for _ in range(7):
             tab.keyboard.press("ArrowRight")
         tab.screenshot(path=path, animations="disabled")
 

@@ -15,6 +15,7 @@ WALK = """        for value in reversed(in_order(self)):
                 source.grad += rule(value.grad)
 """
 DROP, MASK = "x * Tensor(mask)", "(np.random.random(x.data.shape) >= p) / (1 - p)"
+TAPE = "tape, make = [], Value.__init__\nValue.__init__ = lambda *args: make(*args) or tape.append(args[0])"
 FIT = "sum_to(rule(tensor.grad), source.data.shape)"
 
 
@@ -45,6 +46,7 @@ RIGHT = [
     *[(stage, source, "", "") for stage in (1, 5) for source in (OURS, OTHER)],
     # Slow, but right: follow each path by itself.
     (1, OURS, *walk("def send(v, g):\n    v.grad += g\n    [send(s, rule(g)) for s, rule in v.inputs]\nsend(self, 1)")),
+    (1, OURS + TAPE, "reversed(in_order(self))", "[tape.pop() for _ in list(tape)]"),
     (3, OURS, "np.log(p[wanted == 1])", "np.log(p[wanted == 1] + 1e-12)"),
     (2, OURS, "np.full(self.data.shape, g)", "g * np.ones_like(self.data)"),
 ]

@@ -1,19 +1,20 @@
 """`tinygrad-lite course`: what it writes, what it keeps, and how it marks."""
 
-import argparse
 import json
 
 import pytest
 from course.homework import solve
 
-from tinygrad_lite.course import check, command, load
+from tinygrad_lite.cli import main
+from tinygrad_lite.course import check, load
 
 
 @pytest.fixture
-def course(tmp_path, capsys):
+def course(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "agg")
+
     def run(*options):
-        command.add_arguments(parser := argparse.ArgumentParser())
-        return command.run(parser.parse_args([str(tmp_path), *options])), capsys.readouterr().out.splitlines()
+        return main(["course", str(tmp_path), *options]), capsys.readouterr().out.splitlines()
 
     assert run()[0] == 0
     return run
@@ -42,16 +43,21 @@ def test_a_broken_or_missing_notebook_fails_its_stage_with_the_cause(course, tmp
     (tmp_path / "2-tensors.ipynb").unlink()
     status, lines = course("--check")
     assert status == 1 and "`t = math.tan_h(self.data)` raised AttributeError" in lines[0]
-    assert len(lines) == 5 and all("2-tensors.ipynb" in line for line in lines[1:])
+    assert "2-tensors.ipynb" in lines[1] and len(lines) == 5 and all("fails" in line for line in lines)
 
 
 def test_load_takes_a_students_own_cells_but_not_trials_or_magics(tmp_path, capsys):
     sources = [
         (["%matplotlib inline\n", "!ls\n", "π = 3\n", "print(π)"], []),
         ("π = 4", ["trial"]),
+        ("oops", []),
         ("%%time\ny = π", []),
     ]
     cells = [{"cell_type": "code", "source": source, "metadata": {"tags": tags}} for source, tags in sources]
     (tmp_path / "n.ipynb").write_text(json.dumps({"cells": cells}, ensure_ascii=False), encoding="utf-8")
     load(tmp_path / "n.ipynb", work := {})
-    assert work["y"] == 3 and capsys.readouterr().out == ""
+    assert work["y"] == 3
+    assert capsys.readouterr() == (
+        "",
+        f"{tmp_path / 'n.ipynb'}, cell 3 stopped at NameError: name 'oops' is not defined\n",
+    )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import os
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Returns the exit status: with --check, 1 unless every stage passes."""
     if args.check:
+        os.environ.setdefault("MPLBACKEND", "agg")  # a student's plot must not wait for its window to be closed
         with contextlib.chdir(args.folder):
             passed = [_mark(number, f"{stage.stem}.ipynb") for number, stage in enumerate(STAGES, 1)]
         return int(not all(passed))

@@ -8,6 +8,7 @@ import json
 import linecache
 import os
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -45,5 +46,8 @@ def load(path: str | os.PathLike[str], work: dict[str, Any]) -> None:
         if cell["cell_type"] == "code" and "trial" not in cell["metadata"].get("tags", []):
             code, name = MAGIC.sub("", "".join(cell["source"])), f"{path}, cell {number}"
             linecache.cache[name] = (len(code), None, code.splitlines(keepends=True), name)  # for tracebacks
-            with contextlib.redirect_stdout(io.StringIO()):
-                exec(compile(code, name, "exec", dont_inherit=True), work)
+            try:
+                with contextlib.redirect_stdout(io.StringIO()):
+                    exec(compile(code, name, "exec", dont_inherit=True), work)
+            except Exception as error:  # most likely a scratch cell, and Jupyter too lets its user go on
+                print(f"{name} stopped at {type(error).__name__}: {error}", file=sys.stderr)
