@@ -90,7 +90,9 @@ class Watcher(Listener):
                 self.speed_up = 1 + min(50_000 * len(trace.values) / sum(value.size + 1 for value in trace.values), 40)
         if due:
             gap = steps if compiled and steps > 4 else steps // 2
-            self.next_sample = steps + max(min(gap, int(LONGEST_GAP * self.speed_up)), 1)
+            gap = min(gap, int(LONGEST_GAP * self.speed_up))
+            unconfirmed = 1 in self.examiner.sightings.values()
+            self.next_sample = steps + max(gap // 10 if unconfirmed else gap, 1)
         if not self.rehearsal.running:
             self.after_sample()
 
