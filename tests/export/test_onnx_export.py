@@ -208,6 +208,10 @@ def test_numbers_that_follow_the_batch_size(name):
 CONFIG = SimpleNamespace(data=SimpleNamespace(batch_size=48))
 
 
+def doubled_at_a_computed_size(x):
+    return x * 2 if len(x) == 3 * CONFIG.data.batch_size + 7 else x
+
+
 def _is_full(size):
     return size == CONFIG.data.batch_size
 
@@ -221,6 +225,7 @@ NOT_FREE = {
     "chunks": lambda x: tl.cat([part - part.mean(0) for part in x.split(500)]),
     "large": lambda x: x * (2 if len(x) > 10_000 else 1),
     "one": lambda x: x * (2 if len(x) == 1 else 1),
+    "a product": lambda x: doubled_at_a_computed_size(x),
     "one hundred": lambda x: x * 2 if len(x) == 100 else x,
     "a range": lambda x: x + (70 < len(x) < 80),
     "multiples": lambda x: x + (len(x) % 1000 == 0),

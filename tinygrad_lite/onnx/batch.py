@@ -22,7 +22,7 @@ from ..engine.op import Op, Options, Shape
 from ..engine.primitives import CONSTANT
 from ..engine.tensor import Tensor
 from .graph import Graph, equal
-from .mentions import mentioned_numbers
+from .mentions import computed_numbers, mentioned_numbers
 from .recording import BoundModel, ExportError
 
 FITTED = (5, 6, 7)
@@ -160,6 +160,8 @@ class FreeBatch:
     def suspects(self) -> set[int]:
         """Where a branch such as `n == 100`, `64 < n < 128` or `x.numel() == 300` could begin."""
         numbers = mentioned_numbers(self.model.model, self.model.arguments)
+        with self.model.restoring():
+            numbers |= computed_numbers(lambda: self.model.run(self.batch(FITTED[0])))
         per_sample = {1, *map(math.prod, self.shapes_at(1))} - {0}
         sizes = {number // size + more for number in numbers for size in per_sample for more in (0, 1)}
         return {n for n in sizes if 0 < n <= 2**24 and self.largest_at(n) <= 2**30}

@@ -1,12 +1,15 @@
-"""The numbers that a model's code mentions. If it singles out a batch size, that is very likely one of them."""
+"""The numbers that a model mentions or works out. If it singles out a batch size, that is very likely one of them."""
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import functools
 import inspect
 import sys
+import textwrap
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..nn import Module
@@ -68,3 +71,41 @@ def mentioned_numbers(*roots: object) -> set[int]:
         holders = [thing for thing in found.values() if not isinstance(thing, str | int | float | types.CodeType)]
         waiting = [part for thing in holders for part in _attributes(thing, names) if id(part) not in found]
     return {int(x) for x in found.values() if type(x) is int or (type(x) is float and x.is_integer())}
+
+
+def computed_numbers(run: Callable[[], object]) -> set[int]:
+    """The whole numbers that the user's code works out in `run()`: in variables, results and sides of comparisons."""
+    found: set[int] = set()
+
+    def on_event(frame: types.FrameType, event: str, result: Any) -> None:
+        if event == "return" and not _is_library(frame.f_globals.get("__name__")):
+            values = [result, *frame.f_locals.values()]
+            for side in _compared_sums(frame.f_code):
+                with contextlib.suppress(Exception):  # its line may not have run
+                    values.append(eval(side, frame.f_globals, frame.f_locals))
+            found.update(value for value in values if type(value) is int)
+
+    before = sys.getprofile()
+    sys.setprofile(on_event)
+    try:
+        with contextlib.suppress(Exception):
+            run()
+    finally:
+        sys.setprofile(before)
+    return found
+
+
+@functools.lru_cache(maxsize=256)
+def _compared_sums(code: types.CodeType) -> list[types.CodeType]:
+    """The arithmetic inside the function's comparisons, such as `2 * self.k`, if it calls nothing but `len`."""
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(code)))
+    except (OSError, SyntaxError):
+        return []
+    inside = [part for node in ast.walk(tree) if isinstance(node, ast.Compare) for part in ast.walk(node)]
+    return [
+        compile(ast.Expression(part), code.co_filename, "eval")
+        for part in inside
+        if isinstance(part, ast.BinOp | ast.Call)
+        and all(ast.unparse(call.func) == "len" for call in ast.walk(part) if isinstance(call, ast.Call))
+    ]
