@@ -47,6 +47,7 @@ RIGHT = [
     # Slow, but right: follow each path by itself.
     (1, OURS, *walk("def send(v, g):\n    v.grad += g\n    [send(s, rule(g)) for s, rule in v.inputs]\nsend(self, 1)")),
     (1, OURS + TAPE, "reversed(in_order(self))", "[tape.pop() for _ in list(tape)]"),
+    (4, OURS, "weight.grad[...] = 0", "weights[weights.index(weight)] = Tensor(weight.data)"),
     (3, OURS, "np.log(p[wanted == 1])", "np.log(p[wanted == 1] + 1e-12)"),
     (2, OURS, "np.full(self.data.shape, g)", "g * np.ones_like(self.data)"),
 ]

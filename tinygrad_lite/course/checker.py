@@ -102,13 +102,13 @@ def _difference(trial: Trial) -> str:
 def _steps(stage: int, work: dict[str, Any]) -> Verdict:
     """Three calls of `step` must be three steps of gradient descent."""
     case = Case("step", [["z", "mul", "a", "b"], ["L", "sum", "z"]], {"a": np.array([1.5]), "b": np.array([-0.5])})
-    weights = {name: work["Tensor"](value.copy()) for name, value in case.inputs.items()}
-    piled = dict.fromkeys(weights, 0.0)
+    weights = [work["Tensor"](value.copy()) for value in case.inputs.values()]  # `step` may replace its elements
+    piled = dict.fromkeys(case.inputs, 0.0)
     for count in (1, 2, 3):
-        before, slopes = case.inputs, {name: case.parts(name)[0] for name in weights}
-        case.inputs = {name: before[name] - 0.1 * slopes[name] for name in weights}
-        work["step"](list(weights.values()), (weights["a"] * weights["b"]).sum(), 0.1)
-        for name, weight in weights.items():
+        before, slopes = case.inputs, {name: case.parts(name)[0] for name in case.inputs}
+        case.inputs = {name: before[name] - 0.1 * slopes[name] for name in before}
+        work["step"](weights, (weights[0] * weights[1]).sum(), 0.1)
+        for name, weight in zip(before, weights, strict=True):
             piled[name] += slopes[name]
             if not close(weight.data, case.inputs[name]):
                 moves = {"step uphill": -slopes[name], "gradient not cleared": piled[name]}
