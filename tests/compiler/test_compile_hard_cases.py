@@ -542,10 +542,21 @@ class SlottedTrainer:
         self.opt, self.steps, self.average = optim.SGD(self.model.parameters(), lr=0.1, momentum=0.9), 0, [None]
 
     def step(self):
-        self.model(tl.rand(2)).sum().backward()
+        loss = self.model(tl.rand(2)).sum()
+        loss.backward()
         self.opt.step()
         self.steps += 1
         self.average[0] = self.unset = self.model.bias * self.steps
+        return loss
+
+
+def test_drawing_a_step_leaves_a_trainer_with_slots_as_it_was():
+    pytest.importorskip("pygraphviz")
+    trainer = SlottedTrainer()
+    trainer.step()
+    before = trainer.opt.state_dict(), trainer.model.state_dict(), trainer.steps
+    tl.viz.draw(trainer.step)
+    assert_same((trainer.opt.state_dict(), trainer.model.state_dict(), trainer.steps), before, 0)
 
 
 def test_a_restorer_puts_back_slots_counters_and_variables():

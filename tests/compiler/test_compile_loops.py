@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import tinygrad_lite as tl
 import tinygrad_lite.nn.functional as F
+from tinygrad_lite.compiler import budget
 
 pytest.importorskip("numba")
 
@@ -48,8 +49,8 @@ moves = st.tuples(st.sampled_from(MOVES), *[st.integers(0, 2)] * 4)
 
 
 @settings(max_examples=max(settings().max_examples * 3 // 2, 4), phases=[Phase.generate])  # shrinking compiles too much
-@given(st.lists(moves, min_size=3, max_size=6), st.sampled_from([(0, 1), (1, 0), (2, 0, 1)]))
-def test_random_loops_with_every_step_shared(program, turns):
+@given(st.lists(moves, min_size=3, max_size=6), st.sampled_from([(0, 1), (1, 0), (2, 0, 1)]), st.booleans())
+def test_random_loops_with_every_step_shared(program, turns, sizes_as_arguments):
     from tinygrad_lite.compiler.native import blas, executable, lower, threads
 
     def one_thread_after_another(stages, count, stretch=executable.Stretch):
@@ -73,6 +74,7 @@ def test_random_loops_with_every_step_shared(program, turns):
         return [step(tl.randn(N, N, N, dtype=tl.float64)) for _ in range(5)], w
 
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(budget, "FEW_SHAPES", 0 if sizes_as_arguments else 1)
         patch.setattr(lower, "WORTH_SHARING", 0)
         patch.setattr(blas, "WORTH_SHARING", 0)
         patch.setattr(threads, "thread_count", lambda: len(turns))

@@ -40,7 +40,7 @@ class _Current(threading.local):
 
 
 current = _Current()
-_followed: weakref.WeakSet[Pieces] = weakref.WeakSet()  # those that an ordinary loop may be around
+_followed: weakref.WeakValueDictionary[int, Pieces] = weakref.WeakValueDictionary()  # a plain loop may be around these
 
 
 @dataclass
@@ -84,8 +84,8 @@ class Pieces:
     ) -> None:
         """`whole` is the module or function that they are pieces of, and so is not tried again as one."""
         self.compile = compile
-        self.whole = id(getattr(whole, "__self__", whole)), inspect.unwrap(getattr(whole, "__func__", lambda: None))
-        self.is_method = isinstance(whole, types.MethodType)
+        self.whole = id(getattr(whole, "__self__", whole))
+        self.whole_method = inspect.unwrap(whole.__func__) if isinstance(whole, types.MethodType) else None
         self.pieces: OrderedDict[Hashable, Candidate] = OrderedDict()
         self.instances: Counter[Hashable] = Counter()
         self.tallies: dict[str, Tally] = {}
@@ -131,7 +131,7 @@ class Pieces:
         return result
 
     def new_piece(self, key: Hashable, function: Callable[..., Any], owner: object) -> Candidate | None:
-        is_whole = id(owner) == self.whole[0] and (not self.is_method or inspect.unwrap(function) is self.whole[1])
+        is_whole = id(owner) == self.whole and self.whole_method in (None, inspect.unwrap(function))
         if (owner is not None and is_whole) or type(function) is not types.FunctionType:
             return None
         table, name = weakref.ref(self.pieces), _name(function, owner)
@@ -149,7 +149,7 @@ class Pieces:
         self.parameters.update({id(parameter): parameter for parameter in parameters})
         self.workshops.add(workshop)
         if self.parameters:
-            _followed.add(self)
+            _followed[id(self)] = self
 
     def report(self) -> str:
         """For each kind of piece: how many calls were replayed, and the cause and line if some could not be."""
@@ -176,14 +176,15 @@ def _hand_over(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict
 
 def _following(subject: object) -> Pieces | None:
     """The pieces of the compiled function that this optimizer trains, or that made this input of a loss."""
+    followed = filter(None, [reference() for reference in _followed.valuerefs()])  # another thread may be adding one
     if isinstance(subject, Optimizer):
         identities = [id(parameter) for group in subject.param_groups for parameter in group["params"]]
-        return next((each for each in list(_followed) if any(map(each.parameters.__contains__, identities))), None)
+        return next((each for each in followed if any(map(each.parameters.__contains__, identities))), None)
     node = subject.grad_fn if isinstance(subject, Tensor) else None
     for _ in range(LOOK_BACK):
         if node is None:
             break
         if isinstance(maker := getattr(node.op.joint_rule, "__self__", None), Differentiable):
-            return next((each for each in list(_followed) if maker.workshop in each.workshops), None)
+            return next((each for each in followed if maker.workshop in each.workshops), None)
         node = next(filter(None, node.parents), None)
     return None
