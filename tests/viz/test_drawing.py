@@ -161,6 +161,20 @@ def test_a_step_with_two_losses_shows_each_backward_and_update():
     }
 
 
+def test_an_update_follows_its_backward_through_clipping():
+    w = leaf([3, 4])
+    opt = optim.SGD([w], lr=0.5)
+
+    def step():
+        (w * w).sum().backward()
+        nn.utils.clip_grad_norm_([w], 1.0)
+        opt.step()
+
+    picture = viz.draw(step)
+    ends = [titles(picture).index(title) for title in ("loss.backward()", "opt.step()")]
+    assert "n{} -> n{}".format(*ends) in picture.source and "clipping" in picture.source
+
+
 def test_a_recording_shows_code_whose_effects_stay():
     w = leaf(2)
     with viz.Recording() as recording:

@@ -36,6 +36,7 @@ class Recorder(Tracer):
         self.reads: list[tuple[Entry, str, Line | None]] = []
         self.losses: list[Entry] = []  # what backward() was called on
         self.causes: dict[Entry, Entry] = {}  # for a source such as an updated weight, what made it
+        self.backward_behind: dict[Entry, Entry] = {}  # for a value made from gradients, as by clipping: their event
 
     def run(self, function: Callable[[], Any]) -> Any:
         with tracing(None), self.active(), enable_grad():
@@ -84,6 +85,9 @@ class Recorder(Tracer):
             value = Entry(result._data, EntryRole.MASK if masks else EntryRole.INPUT, path=path, line=line)
         elif op.update or op.is_view or op.adds_back:
             _hold_only_the_part(value, result)
+        for source in (*value.after, *operands) if self.losses else ():
+            if event := source if source.op is BACKWARD else self.backward_behind.get(source):
+                self.backward_behind[value] = event
         self.made[result._data] = self.trace.add(value, result._data)
 
     def entry_of(self, tensor: Tensor) -> Entry:
@@ -122,8 +126,10 @@ class Recorder(Tracer):
 
     def update_begins(self, optimizer: Optimizer) -> Entry:
         grads = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
-        makers = dict.fromkeys(self.made.get(grad._data) for grad in grads)
-        return self._event(UPDATE, [maker for maker in makers if maker and maker.op is BACKWARD], optimizer=optimizer)
+        makers = [maker for grad in grads if (maker := self.made.get(grad._data))]
+        events = dict.fromkeys(self.backward_behind.get(maker, maker) for maker in makers)
+        changed = any(maker.op is not BACKWARD for maker in makers if maker.op)
+        return self._event(UPDATE, [x for x in events if x.op is BACKWARD], optimizer=optimizer, changed=changed)
 
     def _event(self, op: Op, after: list[Entry], **options: Any) -> Entry:
         path, line = self.calls.locate()

@@ -28,7 +28,7 @@ from .revisions import Revision, Stored, rebuilt, revised, sparse, standalone
 LAYERS = __name__.partition(".")[0] + ".nn."
 
 # What a training step does besides its forward pass. Each is one entry, which has no numbers.
-BACKWARD, UPDATE = Op("backward", lambda: None), Op("update", lambda optimizer: None)
+BACKWARD, UPDATE = Op("backward", lambda: None), Op("update", lambda optimizer, changed: None)
 
 
 class EntryRole(Enum):

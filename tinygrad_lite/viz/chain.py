@@ -193,6 +193,8 @@ class Chain:
             if part is None:  # released: only a leaf's or a small tensor's final gradient is left
                 total = target.stored_grad if seen[target] == counts[target] else None
                 part = total if counts[target] == 1 else None
+            elif seen[target] == counts[target] > 1 and not _has_hooks(target):  # the engine has added them up already
+                total = target.stored_grad
             else:
                 total = totals[target] = _sum(totals[target], part) if target in totals else part
             main = line.main_ops[-1].op
@@ -242,6 +244,10 @@ class Chain:
         """A Function's backward may return None for an input."""
         parts = self.trace.parts
         return [position for position in value.differentiable() if not parts or (value, position) in parts]
+
+
+def _has_hooks(value: Entry) -> bool:
+    return bool(value.node and value.node.notes and value.node.notes.hooks)
 
 
 def _joined(earlier: Flow | None, flow: Flow) -> Flow:

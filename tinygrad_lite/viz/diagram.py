@@ -265,7 +265,8 @@ class Diagram:
         if not box.blocks:
             return []
         if box.head.role is EntryRole.EVENT and not box.is_closed:
-            return [_about_event(box.head)]
+            changed = ["with gradients that were changed first, as by clipping"] * box.head.options.get("changed", 0)
+            return [_about_event(box.head), *changed]
         count = sum(value.size for value in box.parameters()) * self.trace.has_numbers
         what, *lines = self._about_call(box) if box.is_closed else self._about_line(box)
         first = " · ".join(filter(None, [what, counted(count, "parameter") if count else ""]))

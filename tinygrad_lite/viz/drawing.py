@@ -63,7 +63,7 @@ def diagram_of(subject: Subject, model: Module | None = None, depth: int | None 
 def picture_of(
     diagram: Diagram, direction: str | None = None, explorer: Callable[[], Explorer] | None = None
 ) -> Picture:
-    return Picture(dot_of(diagram, direction), lambda: text_of(diagram), len(diagram.boxes), explorer=explorer)
+    return Picture(lambda: dot_of(diagram, direction), lambda: text_of(diagram), len(diagram.boxes), explorer=explorer)
 
 
 def _explorer_of(outlined: Outlined, direction: str | None) -> Explorer:

@@ -123,4 +123,4 @@ def draw_network(model: Module, x: Tensor) -> Picture:
     units = ["".join("●" if kept else "×" for kept in layer.kept[:64]) for layer in layers]
     width = max(map(len, units))
     rows = [f"layer {i}  {units[i]:{width}}  {_caption(layer, True)}" for i, layer in enumerate(layers)]
-    return Picture(graph.source, lambda: "\n".join(rows), engine="neato")
+    return Picture(graph.source, "\n".join(rows), engine="neato")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -41,13 +42,18 @@ class Picture:
 
     def __init__(
         self,
-        source: str,
-        text: Callable[[], str],
+        source: str | Callable[[], str],
+        text: str | Callable[[], str],
         boxes: int = 0,
         engine: str = "dot",
         explorer: Callable[[], Explorer] | None = None,
     ) -> None:
-        self.source, self._text, self._boxes, self._engine, self._explorer = source, text, boxes, engine, explorer
+        self._source, self._text, self._boxes, self._engine, self._explorer = source, text, boxes, engine, explorer
+
+    @cached_property
+    def source(self) -> str:
+        """The DOT."""
+        return self._source if isinstance(self._source, str) else self._source()
 
     def explorer(self) -> Explorer:
         """The same computation as a page to click through. A notebook shows it inline."""
@@ -83,7 +89,7 @@ class Picture:
         return path
 
     def __str__(self) -> str:
-        return printable(self._text())
+        return printable(self._text if isinstance(self._text, str) else self._text())
 
     __repr__ = __str__
 
