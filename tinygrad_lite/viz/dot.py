@@ -80,13 +80,15 @@ class _Writer:
 
     def _between_phases(self) -> list[tuple[Box, Box]]:
         """Unseen arrows that put a compiled step's forward pass, backward pass and update one after the other."""
-        phases: dict[Frame, list[Box]] = {}
+        phases: dict[str, list[Box]] = {title: [] for title in labels.PHASES}
         for box in self.diagram.boxes if not self.diagram.trace.has_numbers else ():
             if box.blocks and box.frames and box.frames[0].group and box.frames[0].group.phase:
-                phases.setdefault(box.frames[0], []).append(box)
+                phases[box.frames[0].group.title].append(box)
         inner = [arrow for arrow in self.diagram.arrows if arrow.tail.frames[:1] == arrow.head.frames[:1]]
         tails, heads = {arrow.tail for arrow in inner}, {arrow.head for arrow in inner}
-        pairs = [pair for both in itertools.pairwise(phases.values()) for pair in itertools.product(*both)]
+        pairs = [
+            pair for both in itertools.pairwise(filter(None, phases.values())) for pair in itertools.product(*both)
+        ]
         return [(last, first) for last, first in pairs if last not in tails and first not in heads][:MOST_UNSEEN]
 
     def _add_boxes(self, graph: Any, boxes: list[Box], level: int, merged: Frame | None = None) -> None:

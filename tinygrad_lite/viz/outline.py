@@ -21,6 +21,7 @@ from .statements import Statement
 from .wording import settings_of
 
 DEEPEST = 40  # levels of calls; the inside of a deeper recursion is flat
+PHASES = ("forward", "backward", "update")
 LEAST_SAVING = 3  # lines; it is no use to fold fewer
 
 
@@ -61,12 +62,14 @@ class _Outliner:
         for statement in statements:
             deeper = level < min(len(statement.path), DEEPEST)
             parts.setdefault(statement.path[level] if deeper else statement, []).append(statement)
+        if all(isinstance(key, Group) and key.phase for key in parts):  # a compiler mixes their instructions
+            parts = dict(sorted(parts.items(), key=lambda part: PHASES.index(part[1][0].path[level].title)))
         (only, *others) = parts or [None]
         if not others and isinstance(only, Group) and _only_wraps(only):
             return self.inside(group, statements, level + 1)
         children = [
             self.inside(key, inner, level + 1) if isinstance(key, Group) else self._line(key)
-            for key, inner in sorted(parts.items(), key=lambda part: self.numbers[part[1][-1].head])
+            for key, inner in parts.items()
         ]
         return self._block(self._with_loops(children), group)
 
