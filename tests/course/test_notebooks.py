@@ -41,7 +41,9 @@ def test_work_is_never_overwritten_and_a_lost_notebook_comes_back(course, tmp_pa
 def test_a_broken_or_missing_notebook_fails_its_stage_with_the_cause(course, tmp_path):
     solve(tmp_path, [1], "math.tanh(self.data)", "math.tan_h(self.data)")
     (tmp_path / "2-tensors.ipynb").unlink()
+    (tmp_path / "5-dropout.ipynb").write_text("")
     status, lines = course("--check")
+    assert "5-dropout.ipynb is not a notebook" in lines[4]
     assert status == 1 and "`t = math.tan_h(self.data)` raised AttributeError" in lines[0]
     assert "2-tensors.ipynb" in lines[1] and len(lines) == 5 and all("fails" in line for line in lines)
 

@@ -41,7 +41,10 @@ def write_notebook(markdown: str, path: Path) -> bool:
 
 def load(path: str | os.PathLike[str], work: dict[str, Any]) -> None:
     """Run the code of a saved notebook in `work`, silently, without the cells tagged `trial` and IPython's magics."""
-    cells = json.loads(Path(path).read_bytes())["cells"]
+    try:
+        cells = json.loads(Path(path).read_bytes())["cells"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} is not a notebook as Jupyter saves it ({error})") from None
     for number, cell in enumerate(cells, 1):
         if cell["cell_type"] == "code" and "trial" not in cell["metadata"].get("tags", []):
             code, name = MAGIC.sub("", "".join(cell["source"])), f"{path}, cell {number}"
