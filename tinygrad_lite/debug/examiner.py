@@ -72,11 +72,12 @@ class Examiner:
             return
         # A model that learns large targets must grow large, and its gradients with it.
         self.keep(None if BLOWN_UP < self.loss.first > scene.loss / 2 and self.samples > 1 else sizes.exploding())
-        # Once the loss has fallen far, flat activations are how a model says that it is sure.
+        # Flat activations that come with training are mostly how a model says that it is sure.
         learnt = self._has_learnt(0.5)
         if self.samples == 1 and (report := sizes.forgetting()):
             self.forgetting = replace(report, step=self.steps)
-        passing = [dead_relu(units, 0.9 if learnt else 0), saturated(scene, 0.95 if learnt else SATURATED)]
+        from_the_start = not learnt and (self.samples == 1 or "saturated" in self.found)
+        passing = [dead_relu(units, 0.9 if learnt else 0), saturated(scene, SATURATED if from_the_start else 0.95)]
         for cause, report in zip(PASSING, [*passing, None if learnt else sizes.vanishing()], strict=True):
             if report is None and self.sightings[cause] == 1:
                 del self.found[cause], self.sightings[cause]
