@@ -16,6 +16,7 @@ from .compat.amp import GradScaler, autocast
 from .compat.hints import (
     get_num_threads,
     set_default_device,
+    set_default_tensor_type,
     set_float32_matmul_precision,
     set_num_interop_threads,
     set_num_threads,
@@ -138,7 +139,7 @@ from .ops.elementwise import (
     trunc,
     where,
 )
-from .ops.extras import baddbmm, cartesian_prod, cross, dist, is_complex, logit, nextafter, xlogy
+from .ops.extras import cartesian_prod, cross, is_complex, nextafter
 from .ops.factors import pinv as pinverse
 from .ops.functions import *  # noqa: F403
 from .ops.index import (
@@ -222,14 +223,14 @@ from .ops.shape import (
     unsqueeze,
 )
 from .ops.shape import expand as broadcast_to
-from .ops.statistics import bucketize, histc, histogram, isin, quantile, searchsorted
+from .ops.statistics import bucketize, histogram, quantile, searchsorted
 
 __version__ = "0.1.0"
 
 half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
 clip, concat, concatenate = clamp, cat, cat
 multiply, divide, subtract, swapaxes = mul, div, sub, transpose
-moveaxis, swapdims = movedim, transpose
+moveaxis, swapdims, ger = movedim, transpose, outer
 negative, absolute, arcsin, arccos, arctan, arctan2 = neg, abs, asin, acos, atan, atan2
 # Memory formats are accepted and make no difference.
 contiguous_format, preserve_format, channels_last = "contiguous_format", "preserve_format", "channels_last"
@@ -258,32 +259,32 @@ __all__ = [
     "BoolTensor", "ByteTensor", "DoubleTensor", "FloatTensor", "Generator", "GradScaler", "IntTensor", "LongTensor",
     "Size", "Tensor", "abs", "absolute", "accelerator", "add", "addcdiv", "addcmul", "addmm", "all", "allclose", "amax",
     "amin", "amp", "any", "arange", "arccos", "arcsin", "arctan", "arctan2", "argmax", "argmin", "argsort", "argwhere",
-    "as_tensor", "autocast", "autograd", "backends", "baddbmm", "bernoulli", "bfloat16", "bincount", "bitwise_and",
-    "bitwise_not", "bitwise_or", "bitwise_xor", "bmm", "bool", "broadcast_shapes", "broadcast_tensors", "broadcast_to",
-    "bucketize", "cartesian_prod", "cat", "cdist", "ceil", "channels_last", "chunk", "clamp", "clamp_max", "clamp_min",
-    "clip", "clone", "compile", "concat", "concatenate", "contiguous_format", "count_nonzero", "cross", "cuda",
-    "cumprod", "cumsum", "debug", "default_generator", "det", "detach", "device", "diag", "diag_embed", "diagonal",
-    "diff", "dist", "distributed", "distributions", "div", "divide", "dot", "double", "dtype", "e", "einsum", "empty",
-    "empty_like", "enable_grad", "eq", "equal", "eye", "finfo", "flatten", "flip", "float", "float16", "float32",
-    "float64", "floor", "floor_divide", "fmod", "frac", "from_dlpack", "from_numpy", "full", "full_like", "func",
-    "gather", "ge", "get_default_dtype", "get_num_threads", "get_rng_state", "gt", "half", "histc", "histogram",
-    "hstack", "iinfo", "index_add", "index_copy", "index_fill", "index_select", "inf", "inference_mode", "initial_seed",
-    "int", "int16", "int32", "int64", "int8", "inverse", "is_complex", "is_floating_point", "is_grad_enabled",
-    "is_tensor", "isclose", "isfinite", "isin", "isinf", "isnan", "jit", "le", "lerp", "linalg", "linspace", "load",
-    "log_softmax", "logdet", "logical_and", "logical_not", "logical_or", "logical_xor", "logit", "logspace",
-    "logsumexp", "long", "lt", "manual_seed", "masked_fill", "masked_select", "matmul", "max", "maximum", "mean",
-    "median", "meshgrid", "min", "minimum", "mm", "moveaxis", "movedim", "mul", "multinomial", "multiply",
-    "multiprocessing", "mv", "nan", "nan_to_num", "nanmean", "nansum", "narrow", "ne", "neg", "negative", "nextafter",
-    "nn", "no_grad", "nonzero", "norm", "normal", "numel", "ones", "ones_like", "onnx", "optim", "outer", "pad",
-    "permute", "pi", "pinverse", "preserve_format", "prod", "promote_types", "quantile", "rand", "rand_like", "randint",
-    "randint_like", "randn", "randn_like", "random", "randperm", "ravel", "reciprocal", "relu", "remainder",
-    "repeat_interleave", "reshape", "roll", "round", "save", "scatter", "scatter_add", "searchsorted", "select",
-    "set_default_device", "set_default_dtype", "set_float32_matmul_precision", "set_grad_enabled",
-    "set_num_interop_threads", "set_num_threads", "set_printoptions", "set_rng_state", "short", "sign", "slogdet",
-    "softmax", "sort", "sparse_coo_tensor", "special", "split", "spmm", "square", "squeeze", "stack", "std", "std_mean",
-    "sub", "subtract", "sum", "swapaxes", "swapdims", "t", "take_along_dim", "tensor", "tensordot", "testing", "tile",
-    "topk", "trace", "transpose", "tril", "triu", "true_divide", "trunc", "uint8", "unbind", "unflatten", "unique",
-    "unsqueeze", "use_deterministic_algorithms", "utils", "var", "var_mean", "version", "vision", "viz", "vmap",
-    "vstack", "where", "xlogy", "zeros", "zeros_like",
+    "as_tensor", "autocast", "autograd", "backends", "bernoulli", "bfloat16", "bincount", "bitwise_and", "bitwise_not",
+    "bitwise_or", "bitwise_xor", "bmm", "bool", "broadcast_shapes", "broadcast_tensors", "broadcast_to", "bucketize",
+    "cartesian_prod", "cat", "cdist", "ceil", "channels_last", "chunk", "clamp", "clamp_max", "clamp_min", "clip",
+    "clone", "compile", "concat", "concatenate", "contiguous_format", "count_nonzero", "cross", "cuda", "cumprod",
+    "cumsum", "debug", "default_generator", "det", "detach", "device", "diag", "diag_embed", "diagonal", "diff",
+    "distributed", "distributions", "div", "divide", "dot", "double", "dtype", "e", "einsum", "empty", "empty_like",
+    "enable_grad", "eq", "equal", "eye", "finfo", "flatten", "flip", "float", "float16", "float32", "float64", "floor",
+    "floor_divide", "fmod", "frac", "from_dlpack", "from_numpy", "full", "full_like", "func", "gather", "ge", "ger",
+    "get_default_dtype", "get_num_threads", "get_rng_state", "gt", "half", "histogram", "hstack", "iinfo", "index_add",
+    "index_copy", "index_fill", "index_select", "inf", "inference_mode", "initial_seed", "int", "int16", "int32",
+    "int64", "int8", "inverse", "is_complex", "is_floating_point", "is_grad_enabled", "is_tensor", "isclose",
+    "isfinite", "isinf", "isnan", "jit", "le", "lerp", "linalg", "linspace", "load", "log_softmax", "logdet",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "logspace", "logsumexp", "long", "lt", "manual_seed",
+    "masked_fill", "masked_select", "matmul", "max", "maximum", "mean", "median", "meshgrid", "min", "minimum", "mm",
+    "moveaxis", "movedim", "mul", "multinomial", "multiply", "multiprocessing", "mv", "nan", "nan_to_num", "nanmean",
+    "nansum", "narrow", "ne", "neg", "negative", "nextafter", "nn", "no_grad", "nonzero", "norm", "normal", "numel",
+    "ones", "ones_like", "onnx", "optim", "outer", "pad", "permute", "pi", "pinverse", "preserve_format", "prod",
+    "promote_types", "quantile", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like", "random",
+    "randperm", "ravel", "reciprocal", "relu", "remainder", "repeat_interleave", "reshape", "roll", "round", "save",
+    "scatter", "scatter_add", "searchsorted", "select", "set_default_device", "set_default_dtype",
+    "set_default_tensor_type", "set_float32_matmul_precision", "set_grad_enabled", "set_num_interop_threads",
+    "set_num_threads", "set_printoptions", "set_rng_state", "short", "sign", "slogdet", "softmax", "sort",
+    "sparse_coo_tensor", "special", "split", "spmm", "square", "squeeze", "stack", "std", "std_mean", "sub", "subtract",
+    "sum", "swapaxes", "swapdims", "t", "take_along_dim", "tensor", "tensordot", "testing", "tile", "topk", "trace",
+    "transpose", "tril", "triu", "true_divide", "trunc", "uint8", "unbind", "unflatten", "unique", "unsqueeze",
+    "use_deterministic_algorithms", "utils", "var", "var_mean", "version", "vision", "viz", "vmap", "vstack", "where",
+    "zeros", "zeros_like",
 ]  # fmt: skip
 __all__ += _functions.PUBLIC  # being computed, it also makes pyright take the names of the `*` above as exported

@@ -23,12 +23,6 @@ def _(d):
     return Case(tl.searchsorted, lambda e, x: (e[:, None] < x[..., None]).sum(-1), edges, x, order=0)
 
 
-@row("isin")
-def _(d):
-    x, known, invert = d.integers(d.shape(), 0, 8), d.integers(d.shape(max_side=3), 0, 8), d.flag()
-    return Case(lambda x, k: tl.isin(x, k, invert=invert), lambda x, k: np.isin(x, k, invert=invert), x, known)
-
-
 @row("histogram")
 def _(d):
     x, bins, density = d.floats(d.shape(min_dims=1, min_side=2)), d.integer(1, 5), d.flag()
@@ -39,18 +33,6 @@ def _(d):
         dtype=tl.float64,
         order=0,
         static=False,
-    )
-
-
-@row("histc")
-def _(d):
-    x, bins = d.floats(d.shape()), d.integer(1, 5)
-    return Case(
-        lambda x: tl.histc(x.float(), bins, -1, 1),
-        lambda x: np.histogram(x, bins, (-1, 1))[0] * 1.0,
-        x,
-        order=0,
-        dtype=tl.float32,
     )
 
 
@@ -70,29 +52,6 @@ def _(d):
 def _(d):
     x = d.floats(d.shape())
     return Case(lambda x: tl.nextafter(x, 5.0), lambda x: np.nextafter(x, 5.0), x)
-
-
-@row("logit")
-def _(d):
-    return Case(tl.logit, scipy.special.logit, d.floats(d.shape(), 0.1, 0.9))
-
-
-@row("xlogy")
-def _(d):
-    x = d.floats(d.shape())
-    return Case(tl.xlogy, scipy.special.xlogy, x, d.floats(d.broadcastable(x.shape), 0.5, 2))
-
-
-@row("baddbmm")
-def _(d):
-    inputs = d.floats(d.broadcastable((2, 3, 4))), d.floats((2, 3, 2)), d.floats((2, 2, 4))
-    return Case(lambda c, a, b: tl.baddbmm(c, a, b, beta=0.5, alpha=2), lambda c, a, b: c / 2 + 2 * a @ b, *inputs)
-
-
-@row("dist")
-def _(d):
-    x, p = d.floats(d.shape(min_dims=1)), d.choice(1, 2, 3)
-    return Case(lambda a, b: tl.dist(a, b, p), lambda a, b: np.linalg.norm((a - b).ravel(), p), x, d.floats(x.shape))
 
 
 @row("pinverse", "linalg.pinv")
@@ -148,17 +107,3 @@ def _(d):
         return F.gumbel_softmax(x, tau, dim=dim)
 
     return Case(drawn, lambda x: scipy.special.softmax((x + noise) / tau, dim), x, static=False)
-
-
-@row("exponential_")
-def _(d):
-    from tinygrad_lite.ops.extras import exponential_
-
-    x = d.floats(d.shape())
-    waits = -np.log1p(-_seeded_uniform(x.shape)) / 2
-    return Case(
-        lambda x: x * exponential_(tl.zeros_like(x), 2, generator=tl.Generator().manual_seed(7)),
-        lambda x: x * waits,
-        x,
-        static=False,
-    )

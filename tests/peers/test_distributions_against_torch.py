@@ -23,7 +23,7 @@ MADE = [
     "D.MultivariateNormal(a[0], precision_matrix=m * a[:, :1, None])",
     "D.MultivariateNormal(a, scale_tril=(m + a[0]).tril())",
     "D.Independent(D.Normal(a, a), 2)",
-    "D.TransformedDistribution(D.Independent(D.Normal(a, a / 4), 1), [D.TanhTransform(), D.AffineTransform(1, a)])",
+    "D.TransformedDistribution(D.Independent(D.Normal(a, a / 4), 1), [D.AffineTransform(1, -a)])",
 ]
 
 

@@ -27,3 +27,4 @@ _KEEP_DENSE = "tensors are dense. Write `x = zeros(size); x[tuple(indices)] = va
 sparse_coo_tensor = absent("sparse_coo_tensor", _KEEP_DENSE)
 spmm = absent("spmm", _KEEP_DENSE)
 DistributedSampler = absent("DistributedSampler", "use distributed.ShardedLoader in place of the DataLoader")
+load_url = absent("model_zoo.load_url", "fetch the file yourself, and `load` it")

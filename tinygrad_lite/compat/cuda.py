@@ -49,6 +49,6 @@ def synchronize(device: object = None) -> None:
 
 manual_seed_all = manual_seed
 max_memory_allocated = memory_reserved = max_memory_reserved = memory_allocated
-FloatTensor, LongTensor = absent("cuda.FloatTensor", NO_GPU), absent("cuda.LongTensor", NO_GPU)
+FloatTensor, LongTensor, ByteTensor = (absent(f"cuda.{kind}Tensor", NO_GPU) for kind in ("Float", "Long", "Byte"))
 current_device, set_device = absent("cuda.current_device", NO_GPU), absent("cuda.set_device", NO_GPU)
 get_device_name = absent("cuda.get_device_name", NO_GPU)

@@ -1,6 +1,8 @@
 """Settings that PyTorch scripts often begin with, most of which change nothing here."""
 
+from ..engine.dtypes import as_dtype, set_default_dtype
 from ..ops.arguments import Device, check_device
+from ..ops.convert import TYPE_NAMES
 
 
 def set_num_threads(count: int, /) -> None:
@@ -25,11 +27,17 @@ def set_default_device(device: Device) -> None:
     check_device(device)
 
 
+def set_default_tensor_type(kind: type | str, /) -> None:
+    """`set_default_dtype`, given a class such as `DoubleTensor`, or its name."""
+    set_default_dtype(as_dtype({name: dtype for dtype, name in TYPE_NAMES.items()}.get(str(kind), kind)))
+
+
 def set_printoptions(
     precision: int | None = None,
     threshold: int | None = None,
     edgeitems: int | None = None,
     linewidth: int | None = None,
+    profile: str | None = None,
     sci_mode: bool | None = None,
 ) -> None:
     """No effect. Tensors print with four decimals, and otherwise as `numpy.set_printoptions` says."""

@@ -20,3 +20,4 @@ def is_scripting() -> bool:
 export = ignore = unused = script
 is_tracing = is_scripting
 trace, save, load = (absent(f"jit.{name}", "to deploy a model, use onnx.export") for name in ("trace", "save", "load"))
+ScriptModule = absent("jit.ScriptModule", "derive from nn.Module")

@@ -6,11 +6,11 @@ from .continuous import Beta, Dirichlet, Gamma, MultivariateNormal, Normal, Unif
 from .discrete import Bernoulli, Categorical, OneHotCategorical
 from .distribution import Distribution, Independent
 from .kl import kl_divergence, register_kl
-from .transforms import AffineTransform, TanhTransform, Transform, TransformedDistribution
+from .transforms import AffineTransform, Transform, TransformedDistribution
 
 __all__ = [
     "AffineTransform", "Bernoulli", "Beta", "Categorical", "Dirichlet", "Distribution", "Gamma", "Independent",
-    "MultivariateNormal", "Normal", "OneHotCategorical", "TanhTransform", "Transform", "TransformedDistribution",
+    "MultivariateNormal", "Normal", "OneHotCategorical", "Transform", "TransformedDistribution",
     "Uniform", "kl", "kl_divergence", "register_kl", "transforms",
 ]  # fmt: skip
 globals()["__getattr__"] = attributes_for_paths(__name__)  # unseen by type checkers, which should find misspellings

@@ -1,12 +1,10 @@
-"""Distributions made by passing another's samples through invertible functions, such as a policy squashed by tanh."""
+"""Distributions made by passing another's samples through invertible functions."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from ..engine.tensor import Tensor
-from ..nn.activations import logsigmoid
 from ..ops.create import as_tensor
 from ..ops.shape import broadcast_shapes
 from .distribution import Distribution, sum_last
@@ -41,19 +39,6 @@ class Transform:
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         """log |dy/dx|."""
         raise NotImplementedError
-
-
-class TanhTransform(Transform):
-    """y = tanh(x)."""
-
-    def _call(self, x: Tensor) -> Tensor:
-        return x.tanh()
-
-    def _inverse(self, y: Tensor) -> Tensor:
-        return y.atanh()
-
-    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        return math.log(4) + logsigmoid(2 * x) + logsigmoid(-2 * x)  # log(1 - y²), without its rounding
 
 
 class AffineTransform(Transform):

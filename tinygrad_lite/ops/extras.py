@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.dispatch import TensorLike, as_operand, promote_and_apply, result_dtype
-from ..engine.dtypes import float64
-from ..engine.errors import DTypeError, ShapeError
+from ..engine.dispatch import TensorLike, promote_and_apply
+from ..engine.errors import ShapeError
 from ..engine.tensor import Tensor
-from ..engine.writes import check_write
 from .arguments import axis_of
 from .create import meshgrid
 from .elementwise import elementwise
 from .factors import pinv
 from .index import positions
-from .products import bmm
-from .random import Generator, rand_like
-from .shape import broadcast_tensors, stack
+from .shape import broadcast_tensors, cat, stack
 
 # As in PyTorch, the result follows the first input.
 NEXTAFTER = elementwise("nextafter", np.nextafter, lambda g, out, x, toward: g * (x != toward), None, floating=True)
@@ -34,32 +30,15 @@ def is_complex(input: Tensor) -> bool:
     return False
 
 
-def logit(input: Tensor, eps: float | None = None) -> Tensor:
-    """The inverse of `sigmoid`, after clamping to [eps, 1 - eps]."""
-    p = input if eps is None else input.clamp(eps, 1 - eps)
-    return (p / (1 - p)).log()
+def resize(input: Tensor, *shape: Any) -> Tensor:
+    """The elements in order, in a shape of any size. Those that do not fit are dropped, and new ones are 0."""
+    blank = input.new_zeros(*shape)
+    return cat([input.flatten(), blank.flatten()])[: blank.numel()].reshape(blank.shape).clone()
 
 
-def xlogy(input: Tensor | float, other: Tensor | float) -> Tensor:
-    """`input * log(other)`, and 0 where `input` is 0."""
-    dtype = result_dtype("xlogy", (input, other, 1.0))
-    x, y = as_operand(input, dtype), as_operand(other, dtype)
-    return x * y.where((x != 0) | y.isnan() | ((y > 0) & y.isfinite()), 1).log()
-
-
-def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
-    """`beta * input + alpha * (batch1 @ batch2)`."""
-    if not input.is_floating_point():
-        if beta % 1 or alpha % 1:
-            raise DTypeError(f"baddbmm: beta={beta} and alpha={alpha} must be whole for {input.dtype}; use .float()")
-        beta, alpha = int(beta), int(alpha)
-    product = bmm(batch1, batch2) * alpha
-    return product + input.expand(product.shape) * beta if beta else product
-
-
-def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
-    """The `p`-norm of the difference."""
-    return (input - other).norm(p)
+def resize_as_(self: Tensor, other: Tensor) -> Tensor:
+    """`resize_` to the shape of `other`."""
+    return self.resize_(other.shape)
 
 
 def cartesian_prod(*tensors: Tensor) -> Tensor:
@@ -97,12 +76,3 @@ def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
     result = (slices if input.ndim else slices[0]).clone()
     result._locked = "unfold gives a copy, so a write here would not reach its input; write there, or to a .clone()"
     return result
-
-
-def exponential_(self: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
-    """Fill with waiting times whose rate is `lambd`. None is 0, so their logarithms are finite."""
-    if not lambd > 0:
-        raise ValueError(f"exponential_: lambd must be above 0, not {lambd}")
-    check_write(self)
-    waits = -(-rand_like(self, generator=generator, dtype=float64)).log1p() / lambd
-    return self.copy_(waits.clamp_min(float(np.finfo(self.dtype).tiny)))

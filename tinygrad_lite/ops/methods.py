@@ -129,9 +129,8 @@ class Methods(Operand):
     nansum, nanmean, median, diff, addmm = more.nansum, more.nanmean, more.median, more.diff, more.addmm
     bincount, unique = more.bincount, more.unique
 
-    histogram, histc, quantile, dist = statistics.histogram, statistics.histc, statistics.quantile, extras.dist
-    nextafter, is_complex, logit, xlogy = extras.nextafter, extras.is_complex, extras.logit, extras.xlogy
-    baddbmm, cross, unfold, exponential_ = extras.baddbmm, extras.cross, extras.unfold, extras.exponential_
+    histogram, quantile, nextafter = statistics.histogram, statistics.quantile, extras.nextafter
+    is_complex, cross, unfold = extras.is_complex, extras.cross, extras.unfold
 
     bernoulli, multinomial = random.bernoulli, random.multinomial
 
@@ -161,13 +160,14 @@ class Methods(Operand):
     tan_, asin_, acos_, atan_, atan2_ = in_place(tan), in_place(asin), in_place(acos), in_place(atan), in_place(atan2)
     sinh_, cosh_, asinh_, acosh_ = in_place(sinh), in_place(cosh), in_place(asinh), in_place(acosh)
     atanh_, exp2_, log2_, log10_ = in_place(atanh), in_place(exp2), in_place(log2), in_place(log10)
-    lgamma_, digamma_, hypot_ = in_place(lgamma), in_place(digamma), in_place(hypot)
+    lgamma_, digamma_, hypot_, addmm_ = in_place(lgamma), in_place(digamma), in_place(hypot), in_place(addmm)
     squeeze_, unsqueeze_ = inplace.reshaping(squeeze), inplace.reshaping(unsqueeze)
     transpose_, t_ = inplace.reshaping(transpose), inplace.reshaping(t)
+    resize, resize_, resize_as_ = reshape, inplace.reshaping(extras.resize), extras.resize_as_
 
     clip, clip_, view_as, broadcast_to, nelement = clamp, clamp_, reshape_as, expand, numel
     multiply, divide, subtract, swapaxes, is_contiguous = mul, div, sub, transpose, shape.is_contiguous
-    moveaxis, swapdims, pinverse = movedim, transpose, factors.pinv
+    moveaxis, swapdims, pinverse, ger = movedim, transpose, factors.pinv, outer
     negative, absolute, arcsin, arccos, arctan, arctan2 = neg, abs, asin, acos, atan, atan2
     det, slogdet, logdet, inverse = linalg.det, linalg.slogdet, linalg.logdet, linalg.inv
     device, is_cpu = arguments.device(), True
@@ -233,6 +233,10 @@ class Methods(Operand):
     def cpu(self: Any) -> Tensor:
         """The tensor itself."""
         return convert.to(self, "cpu")
+
+    def get_device(self) -> builtins.int:
+        """-1, which means the CPU."""
+        return -1
 
     def pin_memory(self: Any) -> Tensor:
         """The tensor itself: there is no device to pin it for."""

@@ -12,7 +12,7 @@ from ..engine.errors import DTypeError, ShapeError
 from ..engine.tensor import Tensor
 from .arguments import need_float
 from .checks import REQUIRE
-from .create import as_tensor, full, linspace, ones_like, zeros
+from .create import as_tensor, linspace, ones_like, zeros
 from .elementwise import lerp
 from .index import gather, index_add
 
@@ -52,16 +52,6 @@ def bucketize(input: Tensor | float, boundaries: Tensor, *, out_int32: bool = Fa
     return searchsorted(boundaries, input, out_int32=out_int32, right=right)
 
 
-def isin(elements: Tensor, test_elements: Tensor | float, *, invert: bool = False) -> Tensor:
-    """Whether each of `elements` is among `test_elements`."""
-    known = as_tensor(test_elements).flatten().sort().values
-    if not len(known):
-        return full(elements.shape, invert)
-    # NaN sorts last and equals nothing. The search needs something in its place that is not below the others.
-    ordered = known.masked_fill(known.isnan(), math.inf) if known.is_floating_point() else known
-    return (known[searchsorted(ordered, elements).clamp_max(len(known) - 1)] == elements) ^ invert
-
-
 class Histogram(NamedTuple):
     hist: Tensor
     bin_edges: Tensor
@@ -94,13 +84,6 @@ def _even_edges(values: Tensor, bins: int, limits: Sequence[float] | None) -> Te
         raise ValueError(f"histogram: the range from {low} to {high} must be finite and in order; give a range")
     margin = 0.5 * (low == high)
     return linspace(low - margin, high + margin, bins + 1, dtype=values.dtype)
-
-
-def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
-    """The counts of `histogram`, from `min` to `max`. If those are equal, the elements give the range."""
-    if min == max and input.numel():
-        min, max = input.min().item(), input.max().item()
-    return histogram(input, bins, range=(min - (min == max), max + (min == max))).hist
 
 
 def quantile(

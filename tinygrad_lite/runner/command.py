@@ -39,14 +39,20 @@ def run(args: argparse.Namespace) -> int:
         raise argparse.ArgumentError(None, f"there is no file {argv[0]!r}")
     source, picture, report = Path(argv[0]).read_bytes(), _target(args, "draw"), _target(args, "watch")
     with ExitStack() as tools:
-        if args.compile:
-            tools.enter_context(_compiling())
+        compiling = tools.enter_context(ExitStack())
+
+        def start_compiling() -> None:
+            if args.compile:
+                compiling.enter_context(_compiling())
+
         if report:
             tools.enter_context(_watching(report))
         if picture:
             from .first_step import drawing
 
-            tools.enter_context(drawing(picture))
+            tools.enter_context(drawing(picture, then=start_compiling))  # the compiler would reject its patches
+        else:
+            start_compiling()
         return _execute(source, argv)
 
 

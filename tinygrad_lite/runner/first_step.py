@@ -25,9 +25,9 @@ MOST_CALLS = 100
 
 
 @contextmanager
-def drawing(path: Path) -> Iterator[None]:
-    """Save the picture of the first training step in this block, as soon as that step is over."""
-    step = FirstStep(path)
+def drawing(path: Path, then: Callable[[], None]) -> Iterator[None]:
+    """Save the picture of the first training step in this block, as soon as that step is over, and call `then`."""
+    step = FirstStep(path, then)
     try:
         yield
     finally:
@@ -35,13 +35,14 @@ def drawing(path: Path) -> Iterator[None]:
 
 
 class FirstStep:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, then: Callable[[], None]) -> None:
         self.path, self.thread, self.done = path, threading.current_thread(), False
         self.recording: viz.Recording | None = None
         self.tracer: object = None  # the recording's
         self.calls = 0
         self.backward_lines: set[tuple[str, int]] = set()
         self.patches = ExitStack()
+        self.patches.callback(then)
         self.patch(Module, "__call__", before=self.module_called)
         self.patch(Tensor, "backward", before=self.backward_called)
         self.patch(Optimizer, "__init__", after=lambda it: self.patch(type(it), "step", after=self.stepped))

@@ -38,7 +38,7 @@ def _taking_tensors(method: Callable[..., None]) -> Callable[..., None]:
     return add
 
 
-_Writer = tensorboardX.SummaryWriter
+_Writer = tensorboardX.writer.SummaryWriter
 
 
 class SummaryWriter(_Writer):  # type: ignore[misc, valid-type]
@@ -52,8 +52,12 @@ class SummaryWriter(_Writer):  # type: ignore[misc, valid-type]
         max_queue: int = 10,
         flush_secs: int = 120,
         filename_suffix: str = "",
+        **options: Any,  # tensorboardX's own
     ) -> None:
-        super().__init__(log_dir and os.fspath(log_dir), comment, purge_step, max_queue, flush_secs, filename_suffix)
+        folder = options.pop("logdir", log_dir)
+        super().__init__(
+            folder and os.fspath(folder), comment, purge_step, max_queue, flush_secs, filename_suffix, **options
+        )
         self.log_dir: str = self.logdir
 
     add_scalar, add_scalars = _taking_tensors(_Writer.add_scalar), _taking_tensors(_Writer.add_scalars)
