@@ -34,6 +34,7 @@ def test_a_scaled_step_is_a_plain_step():
         (lambda: tl.ones(1).type(tl.cuda.FloatTensor), "CPU only"),
         (lambda: tl.sparse_coo_tensor([[0]], [1.0]), "zeros"),
         (lambda: nn.parallel.DistributedDataParallel(nn.Identity()), "average_gradients"),
+        (lambda: importlib.import_module("tinygrad_lite.utils.model_zoo").load_url("x"), "fetch"),
         (lambda: tl.jit.trace(nn.Identity(), tl.ones(1)), "onnx"),
     ],
 )
@@ -94,6 +95,19 @@ def test_an_averaged_model():
         mean.update_parameters(model), moving.update_parameters(model)
     assert [each.state_dict()["module.weight"] for each in (mean, moving)] == [6, 7.5] and model.weight == 12
     assert (mean.module.running_mean, moving.module.running_mean, mean.n_averaged) == (12, 7.5, 3)
+
+
+def test_older_spellings():
+    x = tl.arange(4.0)
+    assert x.new().resize_as_(x).tolist() == [0] * 4 and x.resize(2, 2).shape == (2, 2) and x.get_device() == -1
+    assert x.resize_(3, 1).tolist() == [[0], [1], [2]] and x.resize_((2, 2)).tolist() == [[0, 1], [2, 0]]
+    assert x.addmm_(tl.eye(2), tl.ger(tl.ones(2), tl.ones(2)), alpha=2).tolist() == x.tolist() == [[2, 3], [4, 2]]
+    try:
+        tl.set_default_tensor_type("torch.DoubleTensor")
+        assert tl.ones(1).dtype == tl.float64
+    finally:
+        tl.set_default_tensor_type(tl.FloatTensor)
+    assert tl.ones(1).dtype == tl.float32
 
 
 def test_assert_close():

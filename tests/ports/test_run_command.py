@@ -139,6 +139,29 @@ def test_compiled_pieces_give_the_same_losses(run):
     assert compiled.stdout == run(source).stdout and "Sequential" in compiled.stderr
 
 
+def test_drawing_does_not_keep_a_policy_from_compiling(run):
+    pytest.importorskip("numba")
+    source = TRAINING.replace("for _ in range(WARM_UP):", "for _ in range(9):\n  with torch.no_grad():")
+    report = run(source, "--compile", "--draw", "step.dot").stderr
+    assert "Sequential.forward: 3 of 5 calls replayed" in report and "first_step" not in report
+
+
+@pytest.mark.parametrize("first", ["", "import torch.utils.tensorboard"])
+def test_tensorboardx_takes_tensors(run, tmp_path, first):
+    reading = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    pytest.importorskip("tensorboardX")
+    result = run(f"""
+        {first}
+        import torch
+        from tensorboardX import *
+
+        with SummaryWriter(logdir="log") as writer:
+            writer.add_scalar("loss", torch.ones(1, requires_grad=True).sum() / 2, 0)
+    """)
+    assert result.stderr == ""
+    assert reading.EventAccumulator(str(tmp_path / "log")).Reload().Scalars("loss")[0].value == 0.5
+
+
 @pytest.mark.parametrize(
     ("args", "message"),
     [

@@ -197,3 +197,11 @@ def test_resnet18():
     assert sum(p.numel() for p in model.parameters()) == 11_689_512 and model(tl.ones(2, 3, 8, 8)).shape == (2, 1000)
     with pytest.raises(NotImplementedError, match="load_state_dict"):
         models.resnet18(weights="DEFAULT")
+
+
+def test_sixteen_bit_greys_are_scaled_and_read_image_keeps_them(tmp_path):
+    (tmp_path / "class").mkdir()
+    Image.fromarray(np.array([[0, 257 * 100, 65535]], np.uint16)).save(tmp_path / "class/a.png")
+    image, _ = tl.vision.datasets.ImageFolder(tmp_path, tl.vision.transforms.PILToTensor())[0]
+    assert image.tolist() == [[[0, 100, 255]]] * 3
+    assert tl.vision.io.read_image(tmp_path / "class/a.png").tolist() == [[[0, 25700, 65535]]]

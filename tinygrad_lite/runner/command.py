@@ -76,7 +76,7 @@ def _compiling() -> Iterator[None]:
         try:
             yield
         finally:
-            print(pieces.report(), file=sys.stderr)
+            print(pieces.report() or "tinygrad-lite: nothing was compiled", file=sys.stderr)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Finding a script's first training step while it runs, and drawing it.
 
-The step begins at the first call of a module with gradients on. It ends after an optimizer's step or, if the script
-updates its weights by hand, when the same line calls `backward()` again.
+The step begins at the first call of a module with gradients on. It ends after an optimizer's step or when the same line
+calls `backward()` again, as in a script that updates its weights by hand or adds up gradients.
 """
 
 from __future__ import annotations

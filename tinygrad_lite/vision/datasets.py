@@ -238,7 +238,8 @@ IMG_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tif
 def default_loader(path: str) -> Image.Image:
     try:
         with Image.open(path) as image:
-            return image.convert("RGB")
+            deep = image.mode.startswith("I;16")  # Pillow would clip 16-bit greys, to nearly all white
+            return (Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)) if deep else image).convert("RGB")
     except OSError as error:
         raise OSError(f"cannot read the image {path}: {error}") from None
 

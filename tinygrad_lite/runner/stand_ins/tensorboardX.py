@@ -19,5 +19,5 @@ def _look_up(name: str) -> object:
     return importlib.import_module("tinygrad_lite.utils.tensorboard").SummaryWriter
 
 
+vars(_real).update(__getattr__=_look_up, __all__=[name for name in vars(_real) if not name.startswith("_")])
 del _real.SummaryWriter
-vars(_real)["__getattr__"] = _look_up
