@@ -139,6 +139,11 @@ def is_available() -> bool:
     return True
 
 
+def is_nccl_available() -> bool:
+    """Always False: the ranks talk through MPI."""
+    return False
+
+
 def is_initialized() -> bool:
     """Whether `init_process_group` has been called, and `destroy_process_group` has not since."""
     return bool(_job.initialized)

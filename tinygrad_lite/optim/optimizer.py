@@ -21,6 +21,8 @@ Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[G
 
 LOCKED = "an optimizer's state_dict() is a read-only snapshot; put new tensors in the dict and call load_state_dict"
 
+required = object()  # custom optimizers import it, as the default of a hyperparameter that has none
+
 
 class Optimizer:
     """The base class. A subclass defines `update` for one parameter or, as in PyTorch, the whole `step`."""

@@ -6,7 +6,10 @@ from .limits import clip_grad_norm_, clip_grad_value_, get_total_norm, max_norm_
 from .normed import remove_spectral_norm, remove_weight_norm, spectral_norm, weight_norm
 from .vectors import parameters_to_vector, vector_to_parameters
 
+clip_grad_norm = clip_grad_norm_  # the older name
+
 __all__ = [
+    "clip_grad_norm",
     "clip_grad_norm_",
     "clip_grad_value_",
     "get_total_norm",
