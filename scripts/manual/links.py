@@ -27,6 +27,13 @@ def line_of(name, path):
     return node.lineno
 
 
+def definitions(path):
+    """Each name at the top level of a file, its line, and whether it is only a second name for something."""
+    for statement in _parsed(path.read_text(encoding="utf-8")).body:
+        for name in _names_made_by(statement):
+            yield name, statement.lineno, isinstance(getattr(statement, "value", None), ast.Name | ast.Attribute)
+
+
 def _names_made_by(statement):
     match statement:
         case ast.FunctionDef(name=name) | ast.ClassDef(name=name) | ast.AnnAssign(target=ast.Name(id=name)):

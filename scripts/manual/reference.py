@@ -1,100 +1,72 @@
-"""The API reference: a line `::: tinygrad_lite.nn` in a page becomes that module's signatures and docstrings.
+"""A Sphinx extension: autodoc's entries for the public names, with their arguments, examples and source links."""
 
-It reads the live objects. Many functions and most of Tensor's methods are made by factories, and tools that read the
-source text do not see them.
-"""
-
-import inspect
-import pkgutil
 import re
-import textwrap
-from pathlib import Path
 
-from links import ROOT
-
-from tinygrad_lite import Tensor
-
-DIRECTIVE = re.compile(r"^::: (\S+)$", re.MULTILINE)
-WIDTH = 80
+import meanings
+import names
+import sources
+from links import DOCS
+from myst_parser.parsers.sphinx_ import MystParser
+from sphinx.util.docutils import SphinxDirective, new_document
 
 
-def expand(markdown):
-    return DIRECTIVE.sub(lambda line: "\n\n".join(_section(line[1])), markdown)
+class Markdown(SphinxDirective):
+    """Docstrings are in Markdown, and autodoc expects reStructuredText."""
+
+    has_content = True
+
+    def run(self):
+        document = new_document(self.get_source_info()[0], self.state.document.settings)
+        MystParser().parse("\n".join(self.content), document)
+        return document.children
 
 
-def public_names(module):
-    """`__all__`, or else the functions and classes that the module defines or, like a package, gathers."""
-    if hasattr(module, "__all__"):
-        return module.__all__
-    gathers = hasattr(module, "__path__") or module.__name__ == "tinygrad_lite.nn.functional"
-    home = "tinygrad_lite" if gathers else module.__name__
-    return [
-        name
-        for name, member in vars(module).items()
-        if not name.startswith("_") and callable(member) and getattr(member, "__module__", "").startswith(home)
-    ]
+def add_entries(app, docname, source):
+    def section(heading):
+        lines = [line for name in names.entries(heading[1].lstrip(".")) for line in _directives(name)]
+        return "\n".join([heading[0], "", "```{eval-rst}", *lines, "```"])
+
+    if docname.startswith("api/"):
+        source[0] = names.HEADING.sub(section, source[0])
+        for data in (meanings.GLOSSARY, meanings.EXAMPLES, *names.SOURCES):
+            app.env.note_dependency(data)
 
 
-def _section(path):
-    subject = pkgutil.resolve_name(path)
-    if inspect.ismodule(subject):
-        for name in sorted(public_names(subject), key=str.lower):
-            member = getattr(subject, name)
-            if callable(member) and member is not Tensor:  # it has its own page
-                yield from _entry(f"{path}.{name}", member, 3)
-    else:
-        yield from _entry(path, subject, 2 if subject is Tensor else 3)
+def _directives(name):
+    module, _, key = f"{names.PACKAGE}.{name}".rpartition(".")
+    yield from (f".. currentmodule:: {module}", f".. auto{names.kind(name)}:: {key}", "")
+    for member in names.members(name):
+        yield from (f"   .. auto{names.kind(member)}:: {member.rpartition('.')[2]}", "")
 
 
-def _entry(path, member, level, method=False):
-    name = path.rpartition(".")[2]
-    yield f"{'#' * level} `{name}` {{#{path}}}"
-    if callable(member):
-        called = name if method else path.replace("tinygrad_lite.nn.functional", "F").replace("tinygrad_lite", "tl")
-        yield f"```py\n{_signature(called, member)}\n```"
-    # A method without a docstring, such as `forward`, must not borrow its base class's.
-    yield f"{inspect.cleandoc(member.__doc__ or '')} {_source_link(member)}"
-    if inspect.isclass(member):
-        for attribute, value in _members(member):
-            yield from _entry(f"{path}.{attribute}", value, level + 1, method=True)
+def _below_package(path):
+    return path.removeprefix(f"{names.PACKAGE}.")
 
 
-def _members(cls):
-    """Its own public methods and properties, and those of private base classes, which have no entry."""
-    owners = [base for base in cls.__mro__ if base is cls or base.__name__.startswith("_")]
-    for name in sorted({name for owner in owners for name in vars(owner) if not name.startswith("_")}):
-        value = getattr(cls, name)
-        wanted = value.__doc__ or name == "forward"
-        if (inspect.isroutine(value) and wanted) or isinstance(value, property):
-            yield name, value
+def plain_signature(app, kind, path, *rest):
+    signature = names.signature(_below_package(path))
+    if signature is not None:
+        return re.sub(r"<(?:function |class ')?([\w.]+)[^>]*>", r"\1", str(signature)), None
+    return None
 
 
-def _signature(name, function):
-    """As a caller writes it: without `self` or annotations."""
-    try:
-        signature = inspect.signature(function)
-    except ValueError:  # an exception class
-        return name
-    parameters = [each.replace(annotation=each.empty) for each in signature.parameters.values() if each.name != "self"]
-    return name + _wrapped(str(inspect.Signature(parameters)), WIDTH - len(name))
+def describe(app, kind, path, member, options, lines):
+    name = _below_package(path)
+    arguments = [f"- {label}: {meaning}" for label, meaning in meanings.listed(name)]
+    formula, example = meanings.examples().get(name, ("", ""))
+    text = "\n\n".join([meanings.description(name), formula, "\n".join(arguments), example]).strip()
+    lines[:] = [".. markdown::", "", *(f"   {line}" for line in text.splitlines()), ""] if text else []
 
 
-def _wrapped(arguments, room):
-    arguments = re.sub(r"<(?:function|class) '?([\w.]+)[^>]*>", r"\1", arguments)
-    if len(arguments) <= room:
-        return arguments
-    return "(\n" + textwrap.fill(arguments[1:-1], WIDTH, initial_indent="    ", subsequent_indent="    ") + "\n)"
+def source_link(domain, entry):
+    path, line = names.definition(_below_package(f"{entry['module']}.{entry['fullname']}"))
+    return sources.address(path, line, DOCS / "api")
 
 
-def _source_link(member):
-    member = inspect.unwrap(member.fget if isinstance(member, property) else member)
-    # What a factory made would lead to the factory, which says nothing about this function.
-    if inspect.isfunction(member) and "<locals>" not in member.__code__.co_qualname:
-        name, file = member.__code__.co_qualname, Path(member.__code__.co_filename)
-    elif inspect.isclass(member) and hasattr(inspect.getmodule(member), member.__qualname__):
-        name, file = member.__qualname__, Path(inspect.getfile(member))
-    else:
-        return ""
-    if not file.is_relative_to(ROOT / "tinygrad_lite") or "<" in name:
-        return ""
-    return f"\n\n<small>[`{name}` in `{file.name}`](../../{file.relative_to(ROOT).as_posix()})</small>"
+def setup(app):
+    app.config.linkcode_resolve = source_link
+    app.add_directive("markdown", Markdown)
+    app.connect("source-read", add_entries)
+    app.connect("autodoc-process-signature", plain_signature)
+    app.connect("autodoc-process-docstring", describe)
+    return {"parallel_read_safe": True}

@@ -1,16 +1,11 @@
-"""The README and the docs: their code runs, their links lead somewhere, and the API reference is whole."""
+"""The README and the docs: their code runs, and their links lead somewhere."""
 
-import functools
-import importlib
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-
-import tinygrad_lite as tl
 
 ROOT = Path(__file__).resolve().parents[2]
 SCRIPTS = ROOT / "scripts" / "manual"
@@ -31,12 +26,6 @@ def run(page, folder):
     environment = os.environ | {"TINYGRAD_LITE_CACHE": str(folder / "cache"), "PYTHONUTF8": "1"}
     command = [sys.executable, SCRIPTS / "pages.py", page]
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, encoding="utf-8", timeout=300)
-
-
-@pytest.fixture
-def script(monkeypatch):
-    monkeypatch.syspath_prepend(SCRIPTS)
-    return importlib.import_module
 
 
 @for_each([page for page in PAGES if "```python" in text_of(page)])
@@ -79,16 +68,3 @@ def test_links_lead_to_files_and_definitions(page, script):
 def test_a_link_to_a_lost_definition_fails(script):
     with pytest.raises(LookupError, match=r"does not define Walk\.lost"):
         script("links").line_of("Walk.lost", ROOT / "tinygrad_lite" / "engine" / "backward.py")
-
-
-def test_the_reference_has_every_public_name(script):
-    pages = "\n".join(script("reference").expand(text_of(page)) for page in (ROOT / "docs" / "api").glob("*.md"))
-    listed = set(re.findall(r"\{#tinygrad_lite\.([\w.]+)\}", pages))
-    for path in ("", "Tensor.", "nn.", "nn.functional.", "optim.", "func.", "autograd.", "viz.", "debug."):
-        owner = functools.reduce(getattr, path.split(".")[:-1], tl)
-        for name, member in vars(owner).items():
-            ours = callable(member) and getattr(member, "__module__", "").startswith("tinygrad_lite")
-            if ours and not name.startswith("_"):
-                assert path + name in listed
-    assert {"compile", "save", "load", "onnx.export", "Tensor.shape", "nn.Module.state_dict"} <= listed
-    assert "tl.exp(input)" in pages and "F.dropout(" in pages

@@ -1,0 +1,50 @@
+"""A Sphinx extension: the sidebar, formulas that need no script, and the course's explorers."""
+
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+
+from docutils import nodes
+from latex2mathml.converter import convert
+from links import DOCS, ROOT
+
+
+def add_contents(app, docname, source):
+    if docname == "index":
+        for caption, pages in app.config.contents.items():
+            lines = ["", "```{toctree}", ":hidden:", ":glob:", f":caption: {caption}", *pages.split(), "```", ""]
+            source[0] += "\n".join(lines)
+
+
+def inline_formula(writer, node):
+    writer.body.append(convert(node.astext()))
+    raise nodes.SkipNode
+
+
+def block_formula(writer, node):
+    writer.body.append(f'<div class="math">{convert(node.astext(), display="block")}</div>')
+    raise nodes.SkipNode
+
+
+def save_explorers(app, error):
+    """Run the chapters that link to explorers, each in a process of its own."""
+
+    def run(chapter):
+        command = [sys.executable, ROOT / "scripts/manual/pages.py", "--live", app.outdir / "course", chapter]
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, check=True)
+
+    if error is None and app.config.explorers:
+        chapters = [page for page in (DOCS / "course").glob("*.md") if 'href="live/' in page.read_text("utf-8")]
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(run, chapters))
+
+
+def setup(app):
+    app.add_config_value("contents", {}, "env")
+    app.add_config_value("explorers", True, "")  # `-D explorers=0` saves their time
+    app.add_html_math_renderer("mathml", (inline_formula, None), (block_formula, None))
+    app.connect("source-read", add_contents)
+    app.connect("build-finished", save_explorers)
+    return {"parallel_read_safe": True}
