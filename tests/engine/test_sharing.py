@@ -88,6 +88,31 @@ def test_tensor_of_a_tuple_a_shape_or_a_tensor():
     assert x.grad.tolist() == x.tolist()
 
 
+def test_sizes_stay_sizes_however_they_are_made():
+    shape = tl.ones(2, 3).shape
+    assert tl.Tensor((4,) + shape).shape == (4, 2, 3)  # noqa: RUF005
+    assert tl.Tensor(shape * 2).shape == tl.Tensor(2 * shape).shape == (2, 3, 2, 3)
+    assert tl.Tensor(np.prod(shape)).shape == tl.ones(1).new(np.int32(6)).shape == (6,)
+    assert tl.LongTensor(*np.array(shape)).shape == (2, 3)
+
+
+@pytest.mark.parametrize("written", [0, 1])
+def test_gradients_follow_a_write_to_a_tensor_of_a_tensor(written):
+    x = tl.ones(2, 3, requires_grad=True)
+    both = [y := (x * 2).T, tl.Tensor(y)]
+    both[written].mul_(3)
+    both[1 - written].sum().backward()
+    assert (x.grad == 6).all() and (both[1 - written] == 6).all()
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (70_000,)])
+def test_a_learning_rate_may_be_a_vector_of_one(shape):
+    p = nn.Parameter(tl.ones(shape))
+    p.sum().backward()
+    optim.Adam([p], lr=tl.tensor([0.25])).step()
+    assert tl.allclose(p, tl.full(shape, 0.75), atol=1e-4)
+
+
 @pytest.fixture
 def in_threads():
     """Runs `work(thread number)` in four threads that switch as often as they can."""

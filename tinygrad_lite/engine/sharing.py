@@ -15,10 +15,10 @@ from typing import Any
 from .dispatch import apply
 from .graph import Array, Node
 from .paths import Path
-from .primitives import DETACH
+from .primitives import CLONE, DETACH, RESHAPE
 from .state import WRITING, local
 from .tensor import Tensor, wrap
-from .views import Storage, View, detach, path_of, storage_of
+from .views import Storage, View, detach, path_of, storage_of, view
 
 _OWN_DATA: Any = vars(Tensor)["_data"]  # the slots that View's properties hide
 _OWN_NODE: Any = vars(Tensor)["_node"]
@@ -84,6 +84,18 @@ def share(tensor: Tensor, source: Tensor) -> None:
         storage.owner = weakref.ref(tensor)
         if storage.data is not tensor._data:
             storage.replace(tensor._data)
+
+
+def alias(tensor: Any, source: Tensor) -> None:
+    """Like `share`, but `tensor` becomes a view in the graph of `source`, so that gradients follow writes to either."""
+    with WRITING:
+        if why_locked(source):
+            copy = apply(CLONE, source)
+            _become_plain(tensor, None, copy._data, copy._node)
+            return
+        shown: Any = view(RESHAPE, source, shape=tuple(source.shape))
+        _become_view(tensor, shown._storage, shown._path, shown._shown, shown._node)
+        tensor._source, tensor._made_in_no_grad = shown._source, shown._made_in_no_grad
 
 
 def why_locked(tensor: Tensor) -> str | None:

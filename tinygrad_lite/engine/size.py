@@ -31,5 +31,13 @@ class Size(tuple[int, ...]):
             joined = tuple.__add__(self, other) if isinstance(other, tuple) else NotImplemented
             return joined if joined is NotImplemented else Size(joined)
 
+        def __radd__(self, other: Any) -> Any:
+            return Size((*other, *self)) if isinstance(other, tuple) else NotImplemented
+
+        def __mul__(self, count: Any) -> Any:
+            return Size(tuple(self) * count)
+
+        __rmul__ = __mul__
+
 
 _item = tuple.__getitem__

@@ -91,8 +91,8 @@ class View(Tensor):
 
     @property
     def _shown(self) -> Array:
-        window = self._window
-        if window is None or self._version != self._storage.version:
+        # In this order, or another thread could catch up in between, and leave us an old window.
+        if self._version != self._storage.version or (window := self._window) is None:
             with WRITING:
                 self._catch_up()
                 return self._window

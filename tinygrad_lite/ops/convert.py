@@ -11,9 +11,9 @@ import numpy as np
 from ..engine.dispatch import apply, as_operand
 from ..engine.dtypes import SUPPORTED, DType, as_dtype, boolean, get_default_dtype, int64
 from ..engine.errors import DTypeError, OutOfRangeError, ShapeError
-from ..engine.primitives import CAST, CLONE, DETACH
+from ..engine.primitives import CAST, DETACH
 from ..engine.promotion import import_data
-from ..engine.sharing import plain_class, share
+from ..engine.sharing import alias, plain_class, share
 from ..engine.size import Size
 from ..engine.state import local
 from ..engine.tensor import Tensor
@@ -24,7 +24,7 @@ from .create import tensor, zeros
 
 
 def _from_sizes_or_data(data: tuple[Any, ...], dtype: DType) -> Tensor:
-    if all(type(size) is int for size in data):
+    if len(data) != 1 or (isinstance(data[0], int | np.integer) and not isinstance(data[0], bool)):
         return zeros(data or (0,), dtype=dtype)
     (values,) = data
     if isinstance(values, Size):
@@ -36,8 +36,7 @@ def initialize(self: Tensor, *data: Any, requires_grad: bool = False) -> None:
     """`Tensor(data)` holds the numbers as floats, and `Tensor(2, 3)` zeros. Given a tensor, it shares its values."""
     self._node = None
     if len(data) == 1 and isinstance(data[0], Tensor):
-        self._node = None if requires_grad else apply(CLONE, data[0])._node
-        share(self, data[0])
+        (share if requires_grad else alias)(self, data[0])
     else:
         self._data = _from_sizes_or_data(data, get_default_dtype())._data
     if requires_grad:

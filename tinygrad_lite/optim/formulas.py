@@ -36,6 +36,8 @@ def formula(function: Callable[..., Any]) -> Callable[..., Tensor]:
 def _plain(operand: Any, like: Array) -> Any:
     """A Python number leaves the dtype of an array alone, as a 0-d tensor does."""
     data = operand._data if isinstance(operand, Tensor) else np.asarray(operand)
+    if data.ndim and data.shape != like.shape:  # such as lr=tensor([0.1])
+        data = data.reshape(())
     return data if data.dtype is like.dtype or data.ndim else data.item()
 
 
