@@ -142,6 +142,18 @@ def test_gradients_pass_along_a_shortened_path():
 WAYS_OUT = [lambda x: x.numpy(), np.asarray, lambda x: x.detach().numpy(), lambda x: x[:900].numpy()]
 
 
+def test_numpy_makes_one_copy_of_a_part_that_is_taken_again_and_again():
+    table = tl.arange(1e6).view(1000, 1000)
+    assert memory(lambda: [table[:, :100].numpy()[i] for i in range(50)])[1] < 500_000
+    first, second = table[:100].numpy(), table[100:200].numpy()
+    table[0] = -1
+    assert (first[0, 0], second[0, 0], table[:100].numpy()[0, 0]) == (0, 1e5, -1)
+
+
+def test_numpy_of_one_number_expanded():
+    assert tl.ones(3).mean().expand(100).numpy().tolist() == [1] * 100
+
+
 @pytest.mark.parametrize("way_out", WAYS_OUT)
 def test_numpy_makes_one_copy_at_most(way_out):
     table = tl.zeros(1000, 1000)

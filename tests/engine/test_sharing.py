@@ -96,10 +96,11 @@ def test_sizes_stay_sizes_however_they_are_made():
     assert tl.LongTensor(*np.array(shape)).shape == (2, 3)
 
 
+@pytest.mark.parametrize("make", [tl.Tensor, tl.FloatTensor, tl.ones(1).new])
 @pytest.mark.parametrize("written", [0, 1])
-def test_gradients_follow_a_write_to_a_tensor_of_a_tensor(written):
+def test_gradients_follow_a_write_to_a_tensor_of_a_tensor(make, written):
     x = tl.ones(2, 3, requires_grad=True)
-    both = [y := (x * 2).T, tl.Tensor(y)]
+    both = [y := (x * 2).T, make(y)]
     both[written].mul_(3)
     both[1 - written].sum().backward()
     assert (x.grad == 6).all() and (both[1 - written] == 6).all()

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..engine.graph import SMALL, Array
 from ..engine.paths import steps_of
-from ..engine.primitives import follow
+from ..engine.primitives import Steps, follow
 from ..engine.state import WRITING, is_grad_enabled, local
 from ..engine.tensor import Tensor
 from ..engine.views import path_of, storage_of
@@ -64,13 +64,23 @@ class SharedCopy:
     def __init__(self, version: int) -> None:
         self.version, self.made = version, 0
         self.get: Callable[[], Array | None] = lambda: None
+        # Those of its parts that are in use, by the steps to them: `X[:, 0].numpy()` makes a new view each time.
+        self.parts: weakref.WeakValueDictionary[str, Array] | None = None
 
-    def of(self, data: Array) -> Array:
+    def of(self, make: Callable[[], Array]) -> Array:
         copy = self.get()
         if copy is None:
-            copy = data.copy()
+            copy = make()
             self.made += 1
             self.get = weakref.ref(copy) if self.made <= 3 else lambda: copy
+        return copy
+
+    def part(self, steps: Steps, data: Array) -> Array:
+        if self.parts is None:
+            self.parts = weakref.WeakValueDictionary()
+        key = repr([(id(op), options) for op, options in steps])
+        if (copy := self.parts.get(key)) is None:
+            copy = self.parts[key] = data.copy()
         return copy
 
 
@@ -78,13 +88,13 @@ def _copy_of(tensor: Tensor, data: Array) -> Array:
     if data.size <= SMALL or local.state.tracer is not None:
         return np.array(data)
     with WRITING:
-        storage, path = storage_of(tensor), path_of(tensor)
-        if path is None or 2 * data.size > storage.data.size:  # as `X[:n].numpy()` makes a new view each time
-            storage.exported = storage.exported or SharedCopy(storage.version)
-            return follow(storage.exported.of(storage.data), steps_of(path))
+        storage, steps = storage_of(tensor), steps_of(path_of(tensor))
+        whole = storage.exported = storage.exported or SharedCopy(storage.version)
+        if 2 * data.size > storage.data.size:
+            return follow(whole.of(lambda: np.array(storage.data, order="C")), steps)
         if tensor._exported is None or tensor._exported.version != storage.version:
             tensor._exported = SharedCopy(storage.version)
-        return tensor._exported.of(tensor._shown)
+        return tensor._exported.of(lambda: whole.part(steps, tensor._shown))
 
 
 def numpy(self: Tensor, *, force: bool = False) -> np.ndarray[Any, Any]:

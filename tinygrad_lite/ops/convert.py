@@ -29,7 +29,7 @@ def _from_sizes_or_data(data: tuple[Any, ...], dtype: DType) -> Tensor:
     (values,) = data
     if isinstance(values, Size):
         return zeros(tuple(values), dtype=dtype)
-    return tensor(values, dtype=dtype)
+    return Tensor(values) if isinstance(values, Tensor) and values.dtype == dtype else tensor(values, dtype=dtype)
 
 
 def initialize(self: Tensor, *data: Any, requires_grad: bool = False) -> None:
