@@ -82,7 +82,10 @@ def _let_go_of_windows(tensor: Tensor) -> None:
     if storage.readers is None:
         storage.readers = weakref.WeakValueDictionary()
     while storage.readers:
-        reader = storage.readers.popitem()[1]
+        try:
+            reader = storage.readers.popitem()[1]
+        except KeyError:  # another thread has just dropped the last one
+            return
         reader._version, reader._window = -1, None
 
 
