@@ -445,3 +445,8 @@ def test_dicts_and_parameter_containers():
 def test_a_missing_forward_is_named():
     with pytest.raises(NotImplementedError, match="ModuleList has no forward"):
         nn.ModuleList()(1)
+
+
+def test_the_children_of_a_module_can_be_reversed():
+    model = nn.Sequential(nn.ReLU(), nn.Tanh())
+    assert list(reversed(model._modules.values())) == [model[1], model[0]]

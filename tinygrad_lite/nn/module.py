@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import functools
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, MutableMapping, ValuesView
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar
 from weakref import ref
@@ -375,6 +375,13 @@ class _Own(MutableMapping[str, Any]):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.members)
+
+    def items(self) -> ItemsView[str, Any]:
+        """A real dict's view, as in `values`, because flows run their layers `reversed`."""
+        return {name: self[name] for name in self}.items()
+
+    def values(self) -> ValuesView[Any]:
+        return dict(self.items()).values()
 
     def __len__(self) -> int:
         return len(self.members)
