@@ -107,3 +107,21 @@ def _(d):
         return F.gumbel_softmax(x, tau, dim=dim)
 
     return Case(drawn, lambda x: scipy.special.softmax((x + noise) / tau, dim), x, static=False)
+
+
+@row("resize_", "resize_as_")
+def _(d):
+    x, shape = d.floats(d.shape(max_side=3)), d.shape(min_dims=1, max_side=3)
+    size = int(np.prod(shape))
+    return Case(
+        lambda x: ((x * 1).resize_(*shape), (x * 1).resize_as_(tl.zeros(shape))),
+        lambda x: (np.pad(x.ravel(), (0, size))[:size].reshape(shape),) * 2,
+        x,
+        static=False,
+    )
+
+
+@row("addmm_")
+def _(d):
+    inputs = d.floats((2, 4)), d.floats((2, 3)), d.floats((3, 4))
+    return Case(lambda c, a, b: c.clone().addmm_(a, b, beta=2), lambda c, a, b: 2 * c + a @ b, *inputs)
