@@ -10,6 +10,7 @@ from links import DOCS
 
 GLOSSARY = DOCS / "api" / "arguments.toml"
 EXAMPLES = DOCS / "api" / "examples.md"
+CALCULUS = "element by element"  # the table that describes the functions whose docstrings a factory writes
 SECTION = re.compile(r"^## (?P<names>.*?)\n(?P<formula>.*?)(?P<example>^```pycon\n.*?^```$)", re.MULTILINE | re.DOTALL)
 
 
@@ -48,8 +49,10 @@ def unexplained(name):
 
 
 def description(name):
-    """The docstring. Where that only names a function, the function's own follows."""
+    """The docstring. Where that only names a function, what the function does is added."""
     text = names.docstring(name)
+    if (found := re.match(r"`(\w+)`, element by element\.$", text)) and found[1] in tables()[CALCULUS]:
+        return f"{tables()[CALCULUS][found[1]]}, element by element."
     if found := re.fullmatch(r"`functional\.(\w+)` as a module\.", text):
         return f"{text}\n\n{names.docstring(f'nn.functional.{found[1]}')}"
     return text

@@ -90,13 +90,13 @@ def run_page(page, refresh=False, live=None):
         page.write_text(text, encoding="utf-8")
 
 
-def save_notebook(page):
+def save_notebook(page, folder):
     """The page without what its code shows, which a notebook shows itself. Hidden answers stay text."""
     from tinygrad_lite.course.notebooks import write_notebook
 
     text = BLOCK.sub(lambda block: f"```python\n{block['code']}```", page.read_text(encoding="utf-8"))
     text = HIDDEN.sub(lambda answers: answers[0].replace("```python", "```py"), text)
-    path = page.with_suffix(".ipynb")
+    path = folder / f"{page.stem}.ipynb"
     print("Wrote" if write_notebook(re.sub(r"(\]\(\d\d-[\w-]+)\.md", r"\1.ipynb", text), path) else "Kept your", path)
 
 
@@ -111,6 +111,6 @@ if __name__ == "__main__":
     warnings.simplefilter("error")
     for page in args.pages:
         if args.notebooks:
-            save_notebook(page)
+            save_notebook(page, page.parent)
         else:
             run_page(page.resolve(), args.refresh, args.live)

@@ -9,6 +9,7 @@ var Scorer = {
   term: 5,
   partialTerm: 2,
   score([, title, , , score, , kind]) {
+    if (kind === "title") return score + 10; // a heading, before pages that only hold the word
     if (kind !== "object") return score;
     const ending = "." + Scorer.name, name = "." + title;
     const shortness = 1 / title.length; // `tl.relu` before `F.relu`
@@ -19,11 +20,9 @@ var Scorer = {
 };
 
 // A name may be typed as programs write it: `tl.optim.Adam`, `torch.optim.Adam`, `F.dropout()`.
-document.addEventListener("DOMContentLoaded", () => {
-  if (typeof Search === "undefined") return;
-  const query = Search.query;
-  Search.query = (typed) => {
-    Scorer.name = typed.trim().replace(/\(\)$/, "").replace(/^(tl|torch)\./, "tinygrad_lite.").replace(/^F\./, "nn.functional.");
-    query(Scorer.name);
-  };
-});
+const searchFor = Search.query;
+Search.query = (typed) => {
+  const name = typed.trim().replace(/\(\)$/, "");
+  Scorer.name = name.replace(/^(tl|torch)\./, "tinygrad_lite.").replace(/^F\./, "nn.functional.");
+  searchFor(Scorer.name);
+};
