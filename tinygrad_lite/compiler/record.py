@@ -27,7 +27,7 @@ class Cause(NamedTuple):
         return f"{self.what} ({self.line[0]}:{self.line[1]})" if self.line else self.what
 
 
-class Recorder(Tracer):
+class ProgramRecorder(Tracer):
     """An array never changes under a tracer, so its identity names the instruction that made it."""
 
     def __init__(self) -> None:
@@ -75,7 +75,7 @@ class Recorder(Tracer):
 
 def trace(function: Callable[..., Sequence[Tensor]], examples: Sequence[Any]) -> Program:
     """The program of a pure function from tensors to a list of tensors, run on arrays like `examples`."""
-    recorder = Recorder()
+    recorder = ProgramRecorder()
     tensors = [wrap(np.asarray(example).view()) for example in examples]
     for tensor in tensors:
         recorder.add_input(tensor._data)

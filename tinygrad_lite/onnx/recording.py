@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..compiler.program import Instruction, constant, depended_on
-from ..compiler.record import Recorder
+from ..compiler.record import ProgramRecorder
 from ..engine.dispatch import Tracer, record
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Options
@@ -27,7 +27,7 @@ class ExportError(RuntimeError):
     """The model cannot be written as an ONNX graph that gives the same results."""
 
 
-class ExportRecorder(Recorder):
+class ExportRecorder(ProgramRecorder):
     """Whatever does not come from the inputs, such as a weight, is a constant."""
 
     def __init__(self, arrays: Sequence[Array], earlier: ExportRecorder | None = None) -> None:

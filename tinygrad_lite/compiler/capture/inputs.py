@@ -28,7 +28,7 @@ from ...nn import Module
 from ...recording.places import GRADIENT, VALUES, Outline, Place, items_of
 from ...tree import leaves, tree_map
 from ..program import Instruction
-from ..record import Cause, Recorder
+from ..record import Cause, ProgramRecorder
 from .history import History, is_data
 from .live import NUMBERS, Live, Lives, following_math, has_lives, pinned, plain
 from .script import Script
@@ -66,7 +66,7 @@ class LoosePlace:
     given: Any
 
 
-class Inputs(Recorder):
+class Inputs(ProgramRecorder):
     def __init__(self, function: Callable[..., Any], history: History, patient: bool) -> None:
         """Unless `patient`, it stops recording as soon as that is in vain, and the rest of the call runs freely."""
         super().__init__()

@@ -23,7 +23,7 @@ from ...engine.graph import Array
 from ...engine.tensor import Tensor, copy_in, wrap
 from ...tree import leaves, tree_map
 from ..program import Instruction
-from ..record import Recorder
+from ..record import ProgramRecorder
 from .script import Script
 from .strays import replace_everywhere
 
@@ -76,7 +76,7 @@ class Live(LiveNumber):
 class Lives:
     """The stand-ins of one recording, and what has been done with them."""
 
-    def __init__(self, script: Script, recorder: Recorder) -> None:
+    def __init__(self, script: Script, recorder: ProgramRecorder) -> None:
         self.script, self.recorder = script, recorder
         self.open = True  # until the call ends
         self.made: list[Live] = []
