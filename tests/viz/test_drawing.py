@@ -1,6 +1,8 @@
 """What `viz.draw` shows for graphs that fit on a page, and how a picture is saved."""
 
+import os
 import shutil
+import subprocess
 import sys
 
 import numpy as np
@@ -263,6 +265,18 @@ def test_an_unknown_extension_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"\.svg, \.png"):
         viz.draw(leaf(1)).save(tmp_path / "a.jpg")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only the Linux wheel has a Fontconfig of its own")
+@pytest.mark.parametrize("settings", ["<fontconfig><from-the-future/></fontconfig>", None])
+def test_the_wheel_renders_in_silence_but_for_real_errors(tmp_path, settings):
+    pytest.importorskip("pygraphviz")
+    if settings:
+        (tmp_path / "fonts.conf").write_text(settings.replace("</f", f"<cachedir>{tmp_path}</cachedir></f"))
+    code = "import sys, tinygrad_lite as tl; tl.viz.draw(tl.ones(1)).render(); print('done', file=sys.stderr)"
+    env = os.environ | {"PATH": "", "FONTCONFIG_FILE": str(tmp_path / "fonts.conf")}
+    said = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True, check=True).stderr
+    assert said == "done\n" if settings else "Cannot load default config" in said
 
 
 def test_without_a_renderer_dot_and_text_still_work(tmp_path, monkeypatch):

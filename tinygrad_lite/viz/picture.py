@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
+import sys
+import tempfile
+import threading
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .console import printable
 
@@ -16,10 +20,24 @@ if TYPE_CHECKING:
 
 FORMATS = ("svg", "png", "pdf")
 MOST_BOXES = 2000
+_LOADING_FONTS = threading.Lock()
 
 
 class RendererMissing(RuntimeError):
     """There is no Graphviz to lay a picture out. Saving it as .dot still works."""
+
+
+@cache
+def _load_fonts(pygraphviz: Any) -> None:
+    """The wheel's old Fontconfig complains, once, of newer syntax in the system's files. All else is passed on."""
+    with _LOADING_FONTS, tempfile.TemporaryFile() as said, open(os.dup(2), "wb") as stderr:
+        os.dup2(said.fileno(), 2)
+        try:
+            pygraphviz.AGraph(string="digraph { a }").draw(format="png", prog="dot")
+        finally:
+            os.dup2(stderr.fileno(), 2)
+            said.seek(0)
+            stderr.writelines(line for line in said if not re.match(rb'Fontconfig \w+: (".*", )?line \d+', line))
 
 
 def run_graphviz(sources: list[str], format: str, engine: str = "dot") -> bytes:
@@ -34,6 +52,8 @@ def run_graphviz(sources: list[str], format: str, engine: str = "dot") -> bytes:
         raise RendererMissing(
             f"drawing needs Graphviz: run `pip install pygraphviz`, or install your system's graphviz package ({error})"
         ) from None
+    if sys.platform == "linux":
+        _load_fonts(pygraphviz)
     return b"".join(pygraphviz.AGraph(string=source).draw(format=format, prog=engine) for source in sources)
 
 
