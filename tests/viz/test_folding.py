@@ -287,6 +287,32 @@ def test_a_function_for_images_is_one_box(name):
     assert [title for title in shown if "=" in title] == [f"out = {name}(x, {'second' if 'conv' in name else 2})"]
 
 
+def test_loops_within_loops_say_where_each_input_comes_from():
+    w = tl.randn(9, requires_grad=True)
+
+    def loss():
+        q, k, v = (part.exp().sin().cos() for part in w.chunk(3))
+        h = q * k * v
+        for _ in range(4):
+            scores = tl.zeros(3)
+            for i in range(3):
+                h = h.tanh().sin()
+                scores[i] = tl.dot(h, h)
+            h = scores.softmax(0)
+        return h.sum()
+
+    check_true(diagram := diagram_of(loss))
+    text = text_of(diagram)
+    assert "= q * k" in text and "= dot(" in text and re.search("at first, then the last h. or h", text)
+    assert len([box for box in diagram.boxes if not box.blocks]) == 2  # w, and one for all the scores
+
+
+def test_many_experts_take_three_columns():
+    experts, x = nn.ModuleList(nn.Linear(9, 9 + i) for i in range(12)), tl.randn(9)
+    svg = viz.draw(lambda: tl.cat([expert(x) for expert in experts]).sum(), direction="TB").render().decode()
+    assert int(re.search(r'width="(\d+)pt', svg)[1]) < 1500
+
+
 def test_runs():
     assert find_runs("xababababa", [1] * 10, 3) == [Run(1, 2, 9)]
     assert find_runs("aaaaabcbcbcbc", [1] * 13, 3) == [Run(5, 2, 8), Run(0, 1, 5)]

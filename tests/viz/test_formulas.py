@@ -8,12 +8,14 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from table import cases, checks, rows
-from viz.typing_in import agree, check_step, typed_in
+from viz.typing_in import agree, check_step
 
 import tinygrad_lite as tl
 from tinygrad_lite import viz
 from tinygrad_lite.recording.subjects import trace_of
+from tinygrad_lite.recording.trace import EntryRole
 from tinygrad_lite.viz.diagram import Outlined
+from tinygrad_lite.viz.evaluating import evaluate
 from tinygrad_lite.viz.formulas import Symbol, computed
 from tinygrad_lite.viz.latex import latex_of
 from tinygrad_lite.viz.naming import every_name
@@ -27,10 +29,11 @@ def check_forward(subject):
     for line in outlined.statements:
         calls = [each.call for each in (line, *line.inlined) if each.call]
         random = any(not value.op and value.path[-1:] == (call,) for call in calls for value in line.operands)
-        if not any(value.op.opaque for value in line.ops) and (line.is_plain or not random):
+        if not any(x.op.opaque or x.role is EntryRole.EVENT for x in line.ops) and (line.is_plain or not random):
             text = text_of(right_side(line, names))
             read = [*line.operands, *[value for call in calls for value in call.passed if value not in line.ops]]
-            agree(typed_in(text, {names[value]: value.data for value in read}), np.asarray(line.head.data), text)
+            values, ops = {names[x]: x.data for x in read}, [(x.op, x.options) for x in line.ops]
+            agree(evaluate(text, values, ops), np.asarray(line.head.data), text)
 
 
 def check_backward(loss, depth=None):

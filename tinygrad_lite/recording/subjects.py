@@ -76,32 +76,24 @@ def trace_of(
     if model is not None and not isinstance(model, Module):
         raise TypeError(f"model must be an nn.Module, not {type(model).__name__}")
     if isinstance(subject, Recording):
-        trace = subject._finished()
-        prepare(trace)
-        with Restorer():
-            trace.walk_back(hooks=False, parts=True)
-        _mention_hooks(trace)
-        return trace
-    if not isinstance(subject, Tensor | tuple | list | dict):
+        trace, parts = subject._finished(), True
+    elif not isinstance(subject, Tensor | tuple | list | dict):
         with recording(subject, model, events=True) as recorder:
             prepare(recorder.trace)
             recorder.trace.walk_back(hooks=True, parts=True)
         return recorder.trace
-    if not (tensors := tensors_in(subject)):
+    elif tensors := tensors_in(subject):
+        trace = read_graph(*tensors)
+        name_results(trace, subject)
+        name_everything(trace, callers(), model)
+    else:
         raise TypeError(f"there is no Tensor in this {type(subject).__name__}")
-    trace = read_graph(*tensors)
-    name_results(trace, subject)
-    name_everything(trace, callers(), model)
     prepare(trace)
     if parts:
         with Restorer():
             trace.walk_back(hooks=False, parts=True)
-        _mention_hooks(trace)
+        if any(value.node and value.node.notes and value.node.notes.hooks for value in trace.values):
+            trace.notes.append("Gradient hooks were not run. Pass a function that returns the loss to include them.")
     elif trace.losses and all(value.stored_grad is None for value in trace.values):
         trace.notes.append("No gradients yet: call backward() first, or pass a function that returns the loss.")
     return trace
-
-
-def _mention_hooks(trace: Trace) -> None:
-    if any(value.node and value.node.notes and value.node.notes.hooks for value in trace.values):
-        trace.notes.append("Gradient hooks were not run. Pass a function that returns the loss to include them.")

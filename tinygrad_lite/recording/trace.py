@@ -149,13 +149,12 @@ class Entry:
         return f"<{self.name or self.role.value} {self.shape}{f' = {self.op.name}' if self.op else ''}>"
 
 
+@dataclass(eq=False, slots=True)
 class Part:
     """What one op sent to one input: the rule's result, and that summed over the broadcast axes."""
 
-    __slots__ = ("stored_raw", "stored_sum")
-
-    def __init__(self, raw: Stored, summed: Stored) -> None:
-        self.stored_raw, self.stored_sum = raw, summed
+    stored_raw: Stored
+    stored_sum: Stored
 
     @property
     def raw(self) -> Array:

@@ -10,7 +10,7 @@ From a trace (see `recording/`) to its picture:
 And to its backward pass:
 
 1. `formulas.py`                an op's own rule, run on symbols; `opening.py` goes into an op
-2. `notation.py`, `latex.py`    a formula as Python and as LaTeX
+2. `notation.py`, `latex.py`    a formula as Python, which `evaluating.py` runs, and as LaTeX
 3. `chain.py`, `stepping.py`    the steps
 
 `page/` is the explorer, which shows both. `faults.py` finds where a NaN began.

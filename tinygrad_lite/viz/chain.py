@@ -20,10 +20,11 @@ from ..recording.recorder import is_dropout
 from ..recording.revisions import Revision, Stored, rebuilt, revised
 from ..recording.trace import Entry, EntryRole, Part, Trace, held
 from .console import Printable, printable
+from .evaluating import evaluate
 from .figures import in_a_line, number
 from .formulas import Symbol, computed, derivatives, parts_of
 from .latex import latex_name, latex_of
-from .naming import Namer
+from .naming import Namer, every_name
 from .notation import Equation, spelt_out, text_of
 from .statements import Statement, backward_symbols, line_of
 
@@ -60,11 +61,7 @@ class Step:
     @property
     def formula(self) -> str:
         """`target = rule`, or `target += rule` where gradients add up."""
-        return Printable(self._formula)
-
-    @property
-    def _formula(self) -> str:
-        return " ".join([self.target, "=" if self.index == 1 else "+=", text_of(self._written[1])])
+        return Printable(" ".join([self.target, "=" if self.index == 1 else "+=", self.rule]))
 
     @property
     def definitions(self) -> list[str]:
@@ -106,6 +103,13 @@ class Step:
         values: dict[int, Array] = {}
         return {name: _frozen(computed(symbol, values)) for name, _, symbol in self._written[0]}
 
+    def evaluate(self, text: str) -> Array:
+        """Run a formula, or any part of one, with this step's names: `step.evaluate(step.rule)`. It is Python."""
+        values = {self.source: self.incoming, **self.operands, **self.intermediates}
+        if any(array is None for array in values.values()):
+            raise RuntimeError("backward() released these numbers. Give viz.steps a function that returns the loss")
+        return evaluate(text, values, [(x.made.op, x.made.options) for x in parts_of(self._symbol) if x.made])
+
     def _last_definitions(self) -> tuple[list[str], list[Equation]]:
         """As many as can be read, and a line that says so if there are more, as a recurrent layer has."""
         more = len(self._written[0]) - MOST_DEFINITIONS
@@ -133,7 +137,7 @@ class Step:
         width = max(len(name) for name, _, _ in rows)
         remarks = f"    ({'; '.join(self.remarks())})" if self.remarks() else ""
         cut, definitions = self._last_definitions()
-        lines = [*[self.note] * bool(self.note), *cut, *map(str, definitions), self._formula + remarks]
+        lines = [*[self.note] * bool(self.note), *cut, *map(str, definitions), self.formula + remarks]
         numbers = [f"  {name.ljust(width)} = {in_a_line(array, grad, widest=100)}" for name, array, grad in rows]
         return "\n    ".join([self.forward, *lines, *numbers])
 
@@ -163,8 +167,9 @@ class Flow(NamedTuple):
 class Chain:
     """Makes the steps of a trace."""
 
-    def __init__(self, trace: Trace, statements: list[Statement], names: Namer) -> None:
-        self.trace, self.statements, self.names = trace, statements, names
+    def __init__(self, trace: Trace, statements: list[Statement]) -> None:
+        self.trace, self.statements = trace, statements
+        self.names = names = every_name(trace, statements)
         others = {names[value] for value in names if value is not trace.root}
         self.loss = "L" if "L" not in others else names[trace.root] if len(trace.losses) == 1 else "Loss"
 

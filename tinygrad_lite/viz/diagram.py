@@ -6,10 +6,12 @@ Every op lands in exactly one box, and an arrow joins two boxes exactly if an op
 from __future__ import annotations
 
 import ast
+import bisect
 import dataclasses
 import functools
 import itertools
 import math
+import operator
 from collections import ChainMap
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -26,7 +28,7 @@ from .outline import Block, outline_of
 from .statements import Statement, call_tree, line_of, right_side, statements_of
 from .wording import short_settings
 
-MOST_NAMES = 4
+MOST_NAMES, COLUMNS = 4, 3
 MOST_SOURCES = 10  # in a picture with more, parameters are named in the lines that read them, and get no boxes
 
 
@@ -73,9 +75,7 @@ class Box:
     frames: tuple[Frame, ...]
     blocks: list[Block] = field(default_factory=list)
     results: list[list[Entry]] = field(default_factory=list)  # for each repetition
-    tucked: list[list[Entry]] = field(
-        default_factory=list
-    )  # the sources, such as weights, that are drawn as part of it
+    tucked: list[list[Entry]] = field(default_factory=list)  # the sources that are part of it, such as weights
 
     @property
     def head(self) -> Entry:
@@ -180,15 +180,20 @@ class Diagram:
             for column in zip(*[block.inputs for block in box.blocks], strict=True):
                 values = [value for value in dict.fromkeys(column) if value in readers and value not in done]
                 done.update(values)
-                together = len(values) > 1 and len(values) == len(set(column))
-                for same in [values] if together else [[value] for value in values]:
-                    frames = _common([reader.frames for reader in readers[same[0]]])
-                    if not together:
-                        frames = tuple(itertools.takewhile(functools.partial(_is_at_home, same[0]), frames))
-                    sources.append(Box(box.frames if together else frames, [], [[value] for value in same]))
+                # In loops within loops, a source may belong to each turn of the outer ones.
+                turns = list(itertools.accumulate([frame.times or 1 for frame in box.frames], operator.mul))
+                outer = values == list(column[:: len(column) // (len(values) or 1)]) and len(values) in turns
+                if len(values) > 1 and (outer or len(values) == len(set(column))):
+                    depth = bisect.bisect(turns, len(values)) if outer else None
+                    sources.append(Box(box.frames[:depth], [], [[value] for value in values]))
+                    continue
+                for value in values:
+                    frames = _common([reader.frames for reader in readers[value]])
+                    home = itertools.takewhile(functools.partial(_is_at_home, value), frames)
+                    sources.append(Box(tuple(home), [], [[value]]))
         return sources
 
-    def _connect(self) -> list[Arrow]:
+    def _connect(self) -> dict[Arrow, None]:
         arrows: dict[Arrow, None] = {}
         for head in self.boxes:
             for turn, block in enumerate(head.blocks):
@@ -197,7 +202,21 @@ class Diagram:
                     turns = math.prod(loop.times for loop in loops)  # of the loops that both are in
                     apart = made_in * turns // len(tail.results) != turn * turns // len(head.results)
                     arrows[Arrow(tail, head, apart and bool(tail.blocks))] = None
-        return list(arrows)
+        return arrows
+
+    def ranks(self) -> dict[Box, int]:
+        """How many boxes lie on the longest path to each."""
+        ranks = dict.fromkeys(self.boxes, 1)
+        for tail, head, carried in sorted(self.arrows, key=lambda arrow: self.ids[arrow.head]):
+            ranks[head] = ranks[head] if carried else max(ranks[head], ranks[tail] + 1)
+        return ranks
+
+    def stacked(self) -> list[tuple[Box, Box]]:
+        """Boxes to put one below the other, so that many calls side by side, such as experts, take a few columns."""
+        rows: dict[object, list[Box]] = {}
+        for box, rank in self.ranks().items():
+            rows.setdefault((rank, box.frames), []).extend([box] * box.is_closed)
+        return [pair for row in rows.values() if row[COLUMNS + 1 :] for pair in zip(row, row[COLUMNS:], strict=False)]
 
     def _name(self) -> Namer:
         for box in self.boxes:
@@ -223,11 +242,7 @@ class Diagram:
         if not block.children:
             return line_of(block.statements[0], self.names, brief=True)
         group = block.group or Group(f"loop ×{len(block.children):,}")
-        read = [
-            value
-            for value in block.inputs
-            if (value in self.places or group.kernel) and value.role is not EntryRole.EVENT
-        ]
+        read = [x for x in block.inputs if (x in self.places or group.kernel) and x.role is not EntryRole.EVENT]
         unread = {value: ast.Name("_") for value in group.passed if value not in self.places and not value.name}
         callee = (
             self.name_of(box) if _goes_by_name(group) else name_range([(x.group or group).title for x in box.blocks])
@@ -270,7 +285,7 @@ class Diagram:
         count = sum(value.size for value in box.parameters()) * self.trace.has_numbers
         what, *lines = self._about_call(box) if box.is_closed else self._about_line(box)
         first = " · ".join(filter(None, [what, counted(count, "parameter") if count else ""]))
-        return list(filter(None, [first, *lines, *self._carried_into(box)]))
+        return list(filter(None, [first, *lines, *self.carried_into(box)]))
 
     def _about_call(self, box: Box) -> list[str]:
         group, name = box.group, self.name_of(box)
@@ -290,13 +305,16 @@ class Diagram:
             lines += [f"the last time: {end}"] * (start != end)
         return lines
 
-    def _carried_into(self, box: Box) -> list[str]:
+    def carried_into(self, box: Box) -> list[str]:
         """A title has the first repetition's inputs. The later ones get some from the repetition before."""
         lines = []
-        for first, second in zip(*[block.inputs for block in box.blocks[:2]], strict=True) if box.blocks[1:] else ():
-            maker, turn = self.places.get(second, (None, 0))
-            if maker is not None and not turn and Arrow(maker, box, True) in self.arrows and first in self.places:
-                lines.append(f"{self.names[first]} at first, then the last {self.names[second]}")
+        for first, *later in zip(*[block.inputs for block in box.blocks], strict=True):
+            carried = {}
+            for value in later if first in self.places else ():
+                maker, turn = self.places.get(value, (None, 0))
+                if maker is not None and value is not first and Arrow(maker, box, True) in self.arrows:
+                    carried[self.names[maker.results[0][maker.results[turn].index(value)]]] = True
+            lines += [f"{self.names[first]} at first, then the last {' or '.join(carried)}"] if carried else []
         return lines
 
     def _layer_of(self, box: Box) -> str:

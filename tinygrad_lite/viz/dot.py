@@ -24,12 +24,8 @@ def dot_of(diagram: Diagram, direction: str | None = None) -> str:
 
 def best_direction(diagram: Diagram) -> str:
     """Left to right reads best, until the graph is too long for a page."""
-    ranks = dict.fromkeys(diagram.boxes, 1)
-    for arrow in sorted(diagram.arrows, key=lambda arrow: diagram.ids[arrow.head]):
-        if not arrow.carried:
-            ranks[arrow.head] = max(ranks[arrow.head], ranks[arrow.tail] + 1)
     scalars = all(box.head.size == 1 for box in diagram.boxes)
-    return "LR" if max(ranks.values()) <= (9 if scalars else 7 if diagram.outlined.small else 5) else "TB"
+    return "LR" if max(diagram.ranks().values()) <= (9 if scalars else 7 if diagram.outlined.small else 5) else "TB"
 
 
 def wrapped(text: str, width: int) -> list[str]:
@@ -73,8 +69,9 @@ class _Writer:
             elif ends[1] - ends[0] == 1 and tail.blocks:
                 style["weight"] = "8"  # keeps the main path straight, so that a skip connection goes around it
             graph.edge(*[f"n{end}" for end in ends], **style)
-        for before, after in self._between_phases():
-            graph.edge(f"n{diagram.ids[before]}", f"n{diagram.ids[after]}", style="invis", weight="0")
+        pull = "4" if diagram.trace.has_numbers else "0"
+        for before, after in self._between_phases() or diagram.stacked() * (not self.across):
+            graph.edge(f"n{diagram.ids[before]}", f"n{diagram.ids[after]}", style="invis", weight=pull)
         graph.attr(label=f"<{self._legend()}>")
         return str(graph.source)
 
@@ -121,9 +118,7 @@ class _Writer:
         if len(frame.blocks[0].statements) == 1 and group.name:
             return False
         if group.module is not None and not group.name:
-            others = [
-                each for each in self.sizes if each.group and each.group.module is not None and not each.group.name
-            ]
+            others = [x for x in self.sizes if x.group and x.group.module is not None and not x.group.name]
             return len(others) > 1 and len(frame.blocks[0].statements) > 1
         return self.sizes[frame] > 1 or not group.library and not box.is_closed and group.module is None
 

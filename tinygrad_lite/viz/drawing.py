@@ -14,7 +14,6 @@ from .chain import Chain
 from .diagram import Diagram, Outlined
 from .dot import DIRECTIONS, dot_of
 from .fold import IN_FULL, is_level, to_depth, to_fit
-from .naming import every_name
 from .opening import open_ops
 from .page import Explorer
 from .picture import Picture
@@ -73,7 +72,7 @@ def _explorer_of(outlined: Outlined, direction: str | None) -> Explorer:
         with Restorer():
             trace.walk_back(hooks=False, parts=True)
         outlined = Outlined(trace, outlined.open_library)
-    chain = Chain(trace, outlined.statements, every_name(trace, outlined.statements))
+    chain = Chain(trace, outlined.statements)
     return Explorer(outlined, chain, list(chain.steps()), direction)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -102,10 +102,7 @@ def _mean_and_spread(piece: Array, low: float, high: float) -> tuple[float, floa
 
 def rms(arrays: Iterable[Array]) -> float | None:
     """The typical size of the elements, their root mean square; None if there are none."""
-    return joint_rms([measured(array) for array in arrays if held(array) and array.size])
-
-
-def joint_rms(parts: Sequence[Measures]) -> float | None:
+    parts = [measured(array) for array in arrays if held(array) and array.size]
     total = sum(part.size for part in parts)
     if any("NaN" in part.odd for part in parts):
         return math.nan
@@ -132,16 +129,12 @@ def statistics(array: Array, found: Measures | None = None) -> str:
     if array.dtype.kind != "f":
         return f"{array.min()} to {array.max()}"
     others = found.size - found.zeros - sum(found.odd.values())
-    end = found.high or found.low
+    end, from_zero = found.high or found.low, 0 in (found.low, found.high)
     if not others:
         summary = []
     elif found.low == found.high:
         summary = [("the rest " if found.odd else "all ") + number(end)]
-    elif (
-        0 in (found.low, found.high)
-        and abs(found.mean * found.size / others / end - 1) < 1e-3
-        and ((array == end).sum() == others)
-    ):
+    elif from_zero and abs(found.mean * found.size / others / end - 1) < 1e-3 and (array == end).sum() == others:
         summary = [f"0 or {number(end)}"]  # a mask, most likely
     else:
         summary = [f"{number(found.mean)} ± {number(found.spread)}"]

@@ -12,6 +12,7 @@ from ..engine.op import Kind
 from ..recording.names import OF_A_MODEL
 from ..recording.trace import Group
 from .outline import Block
+from .statements import rearranges
 
 IN_FULL = 32  # lines and sources; a graph with no more is not folded at all
 BUDGET = 32  # boxes for ops in a folded one
@@ -109,6 +110,8 @@ def _is_worth_opening(block: Block, is_nearly_all: bool) -> bool:
     group = block.group
     if group is None or group.library or group.kernel or len(block.statements) == 1:
         return False
+    if all(rearranges(value) for line in block.statements for value in line.ops):  # as einops does
+        return is_nearly_all
     inner = [part.group for part in block.walk() if part.group and part.group.module is not None][1:]
     return not all(call.is_our_layer for call in (group, *inner)) or len(inner) > 1 or is_nearly_all
 

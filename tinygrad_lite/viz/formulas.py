@@ -277,16 +277,14 @@ def _new(op: Op, operands: Sequence[Symbol], options: Options, shape: Shape, dty
 
 def written(op: Op, operands: Sequence[Symbol], options: Options, shape: Shape, dtype: DType) -> Symbol:
     """The symbol for an op whose result's shape and dtype are known."""
-    first = operands[0] if operands else None
-    shorter = None
-    if first is None:
-        pass
-    elif op is CLONE or op.checks or (op in (RESHAPE, EXPAND) and first.shape == shape):
-        shorter = first
-    elif op is PERMUTE and options["order"] == tuple(range(len(shape))):
+    if not operands:
+        return _new(op, operands, options, shape, dtype)
+    first, shorter = operands[0], None
+    if op is CLONE or op.checks or (op in (RESHAPE, EXPAND) and first.shape == shape):
         return first
-        shorter = first
-    elif op is RESHAPE:
+    if op is PERMUTE and options["order"] == tuple(range(len(shape))):
+        return first
+    if op is RESHAPE:
         shorter = _shorter_reshape(first, shape)
     elif is_transpose(op, options):
         shorter = _shorter_transpose(first)

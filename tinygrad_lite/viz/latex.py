@@ -104,10 +104,7 @@ def _piece(tree: ast.expr) -> tuple[str, int]:
             inside = ", ".join([*map(latex_of, arguments), *named])
             return rf"{latex_of(function)}\left({inside}\right)", ATOM
         case ast.Subscript(value=value, slice=index):
-            return (
-                f"{_bound(value, ATOM)}[{_list(index.elts) if isinstance(index, ast.Tuple) else latex_of(index)}]",
-                ATOM,
-            )
+            return f"{_bound(value, ATOM)}[{_list(index.elts if isinstance(index, ast.Tuple) else [index])}]", ATOM
         case ast.Tuple(elts=items):
             return f"({_list(items)})", ATOM
         case ast.List(elts=items):

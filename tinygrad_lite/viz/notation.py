@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine.op import Kind, Op, Options, Shape
-from ..engine.primitives import ASSIGN, CAST, EXPAND, RESHAPE, SUM
+from ..engine.primitives import ASSIGN, CAST, EXPAND, KEEP, RESHAPE, SUM
 from ..engine.tensor import Tensor
 from ..nn.classification import ONE_HOT
 from ..ops.elementwise import DIV, MUL
@@ -125,6 +125,8 @@ def _tree(symbol: Symbol, tree_for: Callable[[Symbol], ast.expr]) -> ast.expr:
     if op in (MUL, DIV, SUM):  # they need no cast from bool, if the result is a float anyway
         operands = _without_casts(operands)
     trees = [tree_for(operand) for operand in operands]
+    if op is KEEP and operands[1].made and operands[1].made.op is ONE_HOT:  # `where` takes only bools
+        trees[1] = ast.Compare(trees[1], [ast.Eq()], [constant(1)])
     if op in WRITERS:
         return WRITERS[op](symbol, *trees, **options)
     if op is DIV and (total := operands[0].made_by(SUM)) and isinstance(trees[0], ast.Call):

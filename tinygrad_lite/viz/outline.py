@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..ops.shape import SLICE
+from ..recording.names import IN_THE_LIBRARY
 from ..recording.trace import Entry, EntryRole, Group, Line
 from .formulas import number_in
 from .repeats import Run, find_runs
@@ -131,7 +132,10 @@ class _Outliner:
                 end -= 1  # only the first link differs, so the second turn belongs with those after it
             # Two calls side by side are clearer as they are.
             is_pair = end - start == 2 and len(turns[start].children) == 1 and int not in map(type, links[start] or ())
-            if (end - start - 1) * len(turns[start].statements) >= LEAST_SAVING and not is_pair:
+            # So are those that each have a variable of their own, as in `q, k, v = map(split, parts)`.
+            heads = [turn.statements[-1].head for turn in turns[start:end]]
+            are_apart = len({head.name for head in heads if head.name_rank < IN_THE_LIBRARY}) == len(heads) > 2
+            if (end - start - 1) * len(turns[start].statements) >= LEAST_SAVING and not (is_pair or are_apart):
                 yield self._block(turns[start:end], is_loop=True)
             else:
                 yield from (child for turn in turns[start:end] for child in turn.children)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..engine.primitives import CAST, CLONE, EXPAND, RESHAPE
-from ..ops.products import LINEAR, MATMUL
+from ..ops.products import LINEAR, MATMUL, matmul
 from ..ops.shape import PERMUTE, SLICE
 from ..ops.subscript import getitem, setitem
 from ..recording.calls import Keywords
@@ -44,9 +44,12 @@ class Statement:
         return self.ops[-1]
 
     @property
+    def own_ops(self) -> list[Entry]:
+        return self.ops[sum(len(inner.ops) for inner in self.inlined) :] if self.call else self.ops
+
+    @property
     def main_ops(self) -> list[Entry]:
-        own = self.ops[sum(len(inner.ops) for inner in self.inlined) :] if self.call else self.ops
-        return [value for value in own if not rearranges(value)] or self.ops[-1:]
+        return [value for value in self.own_ops if not rearranges(value)] or self.ops[-1:]
 
     @property
     def is_plain(self) -> bool:
@@ -59,8 +62,8 @@ class Statement:
             return len(others) < LONGEST_LIST
         if not self._is_what_the_call_gave():
             return True
-        if others:
-            return False
+        if others or (main.op is MATMUL and self.call.function not in (None, matmul) and len(self.own_ops) > 1):
+            return False  # dot(a, b), and not the reshapes around its product
         short = main.op.formula or main.op in (LINEAR, SLICE, CAST) or is_transpose(main.op, main.options)
         return bool(short) or not self.call.library
 
@@ -130,13 +133,8 @@ def _whole_calls(ops: list[Entry], readers: dict[Entry, list[Entry | None]], mos
         inside = set(values)
         statement = Statement(values, _place(values[0]), group)
         private = all(inside.issuperset(readers.get(value, ())) for value in values[:-1])
-        if (
-            private
-            and group not in outer
-            and len(statement.main_ops) <= most
-            and len(values) <= 2 * MOST_OPS
-            and not group.returns_several
-        ):
+        short = len(statement.main_ops) <= most and len(values) <= 2 * MOST_OPS
+        if private and short and group not in outer and not group.returns_several:
             lines |= dict.fromkeys(values, statement)
     return lines
 
@@ -245,7 +243,10 @@ def call_tree(
     positional: list[Any] = []
     keywords: dict[str, Any] = {}
     in_order = True  # once an argument is left out, the later ones need their names
-    for name, thing in group.arguments.items():
+    arguments = group.arguments
+    if signature := getattr(group.function, "__signature__", None):  # its code has only *args and **kwargs
+        arguments = signature.bind(*arguments["*args"], **dict(arguments["**kwargs"])).arguments
+    for name, thing in arguments.items():
         if name.startswith("**"):
             keywords |= dict(thing) if isinstance(thing, Keywords) else {}
         elif name.startswith("*"):

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
-from typing import overload
 
 from ..nn import Module
 from ..recording.subjects import Subject, trace_of
@@ -16,14 +14,13 @@ from .diagram import Diagram, Outlined
 from .drawing import check_depth, picture_of
 from .figures import in_a_line
 from .fold import to_fit
-from .naming import every_name
 from .opening import open_ops
 from .page import Explorer
 from .picture import FORMATS
 from .statements import line_of
 
 
-class Steps(Sequence[Step]):
+class Steps(list[Step]):
     """The steps of a backward pass. It prints as text, and saves and shows in a notebook as the explorer."""
 
     def __init__(self, trace: Trace, open_library: bool = False) -> None:
@@ -33,18 +30,8 @@ class Steps(Sequence[Step]):
                 "requires_grad=True; tinygrad_lite.debug.explain_grad finds a stray .detach() or no_grad()"
             )
         self._outlined = outlined = Outlined(trace, open_library)
-        self._chain = Chain(trace, outlined.statements, every_name(trace, outlined.statements))
-        self._steps = list(self._chain.steps())
-
-    @overload
-    def __getitem__(self, index: int) -> Step: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Step]: ...
-    def __getitem__(self, index: int | slice) -> Step | list[Step]:
-        return self._steps[index]
-
-    def __len__(self) -> int:
-        return len(self._steps)
+        self._chain = Chain(trace, outlined.statements)
+        super().__init__(self._chain.steps())
 
     def _text(self) -> str:
         trace, names, statement_of = self._chain.trace, self._chain.names, self._outlined.statement_of
@@ -67,7 +54,7 @@ class Steps(Sequence[Step]):
         return "\\begin{gathered}" + " \\\\[1ex] ".join(step.latex for step in self) + "\\end{gathered}"
 
     def explorer(self) -> Explorer:
-        return Explorer(self._outlined, self._chain, self._steps)
+        return Explorer(self._outlined, self._chain, list(self))
 
     def html(self) -> str:
         """The explorer, as one page that needs no network."""

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import html
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple
 
 from ..engine.op import Op, Options, Shape
 from ..nn import Module
@@ -22,8 +20,6 @@ from .opening import forward_of
 from .text import table_of
 from .wording import short_settings
 
-HEADINGS = ("layer", "settings", "output shape", "parameters", "multiply-adds")
-
 
 class SummaryRow(NamedTuple):
     """One call of a module. The counts include the modules within it."""
@@ -38,53 +34,30 @@ class SummaryRow(NamedTuple):
     repeated: bool  # whether an earlier row has the same module
 
 
-class Summary(Sequence[SummaryRow]):
-    """A row for each call of a module, and the totals. It prints as a table, and shows as one in a notebook."""
+class Summary(list[SummaryRow]):
+    """A row for each call of a module, and the totals. It prints as a table."""
 
     def __init__(self, rows: list[SummaryRow], parameters: int, trainable: int, parameter_bytes: int) -> None:
-        self._rows, self.multiply_adds = rows, rows[0].multiply_adds
+        super().__init__(rows)
+        self.multiply_adds = rows[0].multiply_adds
         self.parameters, self.trainable, self.parameter_bytes = parameters, trainable, parameter_bytes
 
-    @overload
-    def __getitem__(self, index: int) -> SummaryRow: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[SummaryRow]: ...
-    def __getitem__(self, index: int | slice) -> SummaryRow | list[SummaryRow]:
-        return self._rows[index]
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def _cells(self) -> Iterator[tuple[str, ...]]:
+    def __str__(self) -> str:
+        rows: list[tuple[str, ...]] = [("layer", "output shape", "parameters", "multiply-adds", "settings")]
         for row in self:
             title = "  " * row.level + (f"{row.name}: {row.type}" if row.name else row.type)
             shapes = ", ".join([*map(str, row.output_shapes[:3]), *["…"] * (len(row.output_shapes) > 3)])
             parameters = "" if not row.parameters else "(shared)" if row.repeated else f"{row.parameters:,}"
-            yield title, row.settings, shapes, parameters, f"{row.multiply_adds:,}" if row.multiply_adds else ""
-
-    def _totals(self) -> list[str]:
-        size = (
-            f"{self.parameter_bytes / 1e6:.3g} MB" if self.parameter_bytes > 1e5 else f"{self.parameter_bytes:,} bytes"
-        )
-        return [
-            f"{self.parameters:,} parameters ({size}), of which {self.trainable:,} are trained",
+            rows.append((title, shapes, parameters, f"{row.multiply_adds:,}" * bool(row.multiply_adds), row.settings))
+        size = self.parameter_bytes
+        totals = [
+            f"{self.parameters:,} parameters ({f'{size / 1e6:.3g} MB' if size > 1e5 else f'{size:,} bytes'}), "
+            f"of which {self.trainable:,} are trained",
             f"{self.multiply_adds:,} multiply-adds in matrix products and convolutions, for these inputs",
         ]
-
-    def __str__(self) -> str:
-        # The settings are long, so they go last, where they cannot push the numbers off a screen.
-        rows = [(title, *numbers, settings) for title, settings, *numbers in (HEADINGS, *self._cells())]
-        return printable("\n".join([*table_of(rows, right=(2, 3)), "", *self._totals()]))
+        return printable("\n".join([*table_of(rows, right=(2, 3)), "", *totals]))
 
     __repr__ = __str__
-
-    def _repr_html_(self) -> str:
-        def row(tag: str, cells: Sequence[str]) -> str:
-            styles = ["text-align:left;white-space:pre", *["text-align:left"] * 2, *["text-align:right"] * 2]
-            return "".join(f'<{tag} style="{s}">{html.escape(x)}</{tag}>' for s, x in zip(styles, cells, strict=True))
-
-        body = "".join(f"<tr>{row('td', cells)}</tr>" for cells in self._cells())
-        return f"<table><tr>{row('th', HEADINGS)}</tr>{body}</table><p>{'<br>'.join(self._totals())}</p>"
 
 
 def _products(op: Op, shapes: list[Shape], result: Shape, options: Options, dtypes: list[Any]) -> int:

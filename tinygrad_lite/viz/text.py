@@ -51,6 +51,6 @@ def text_of(diagram: Diagram) -> str:
             grad = f"rms {number(sizes[0] or 0.0)} first, {number(sizes[-1] or 0.0)} last"
         title = "  " * len(frames) + diagram.title(box) + "  <- NaN or inf starts here" * (box is fault)
         numbers = (readings.span(box) or in_a_line(value.data)) if readings.has_numbers(diagram, box) else ""
-        module = diagram.remarks(box)[0] if box.is_closed and diagram.remarks(box) else ""
-        rows.append((title, "" if value.role is EntryRole.EVENT else str(value.shape), numbers, grad, module))
+        about = "; ".join(dict.fromkeys(diagram.remarks(box)[: box.is_closed] + diagram.carried_into(box)))
+        rows.append((title, "" if value.role is EntryRole.EVENT else str(value.shape), numbers, grad, about))
     return "\n".join(table_of(rows) + diagram.trace.notes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -99,12 +100,8 @@ class Catalogue:
         sample = array[tuple([slice(0, count * stride, stride) for count, stride in zip(counts, strides, strict=True)])]
         packed = {"shape": array.shape, "gradient": item.gradient, "look": look, "whole": array.dtype.kind != "f"}
         packed["summary"] = gradient_statistics(array, found) if item.gradient else statistics(array, found)
-        if (
-            item.gradient
-            and item.owner
-            and item.owner.op is None
-            and (verdict := judge_gradient(found.rms, self.loss)) in ("vanishing", "exploding")
-        ):
+        of_a_leaf = item.gradient and item.owner and item.owner.op is None
+        if of_a_leaf and (verdict := judge_gradient(found.rms, self.loss)) in ("vanishing", "exploding"):
             packed["verdict"] = verdict
         if sample.shape != array.shape:
             packed |= {"counts": counts, "strides": strides, "histogram": _histogram(array, found)}
@@ -162,10 +159,14 @@ def sampling(shape: Shape, room: int, look: str) -> tuple[list[int], list[int]]:
     return counts, strides
 
 
+@functools.lru_cache(maxsize=32)
+def _picks(size: int) -> Array:
+    return np.sort(np.random.default_rng(0).integers(size, size=HISTOGRAM_SAMPLE))
+
+
 def _histogram(array: Array, found: Measures) -> dict[str, Any] | None:
     if array.size > HISTOGRAM_SAMPLE:
-        picks = np.random.default_rng(0).integers(array.size, size=HISTOGRAM_SAMPLE)
-        array = array[np.unravel_index(picks, array.shape)]
+        array = np.ravel(array, order="K")[_picks(array.size)]
     if not 0 < found.high - found.low < math.inf:
         return None
     shares = (array[np.isfinite(array)].astype(float) - found.low) / (found.high - found.low)

@@ -12,6 +12,7 @@ INCH = 72  # pixels
 class Plan(NamedTuple):
     sizes: tuple[tuple[int, int], ...]  # each box's width and height
     arrows: tuple[tuple[int, int, bool], ...]  # tail, head, and whether it is on the main path
+    stacked: tuple[tuple[int, int], ...]  # boxes that go one below the other
 
 
 def _dot(plan: Plan, direction: str) -> str:
@@ -30,6 +31,8 @@ def _dot(plan: Plan, direction: str) -> str:
         graph.node(str(number), width=f"{width / INCH:.3f}", height=f"{height / INCH:.3f}")
     for tail, head, main in plan.arrows:
         graph.edge(str(tail), str(head), weight="8" if main else "1")
+    for above, below in plan.stacked if direction in ("TB", "BT") else ():
+        graph.edge(str(above), str(below), weight="4", style="invis")
     return str(graph.source)
 
 
@@ -44,7 +47,7 @@ def layouts_of(plans: list[Plan], direction: str) -> list[dict[str, Any]]:
         elif kind == "node":
             x, y, wide, high = (float(word) * INCH for word in words[1:5])
             layouts[-1]["boxes"].append([round(each) for each in (x - wide / 2, height - y - high / 2, wide, high)])
-        elif kind == "edge":
+        elif kind == "edge" and "invis" not in words:
             numbers = [float(word) * INCH for word in words[3 : 3 + 2 * int(words[2])]]
             start, *rest = [f"{x:.0f},{height - y:.0f}" for x, y in zip(numbers[::2], numbers[1::2], strict=True)]
             layouts[-1]["arrows"].append([int(words[0]), int(words[1]), f"M{start}C{' '.join(rest)}"])

@@ -205,7 +205,7 @@ function drawDetails() {
     {},
     make("button", { id: "close", ariaLabel: "Close the details", onclick: leave }, "×"),
     make("h2", {}, box.title),
-    [box.name, ...box.remarks, box.code].filter(Boolean).map(remark),
+    [box.remarks[0]?.startsWith(box.name) ? "" : box.name, ...box.remarks, box.code].filter(Boolean).map(remark),
     box.opens && make("button", { id: "open", onclick: () => openBox(state.box) }, "Open"),
     box.values.slice(0, 12).flatMap(value => inspector(values[value])),
   );

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import textwrap
 import unicodedata
 from collections import deque
@@ -51,7 +52,8 @@ class Views:
         boxes = [self._box(diagram, box, (number, place)) for place, box in enumerate(diagram.boxes)]
         ends = [(diagram.ids[tail], diagram.ids[head], bool(tail.blocks)) for tail, head, _ in diagram.arrows]
         arrows = tuple([(tail, head, is_op and head - tail == 1) for tail, head, is_op in ends])
-        plan = Plan(tuple([box.pop("size") for box in boxes]), arrows)
+        stacked = tuple([(diagram.ids[above], diagram.ids[below]) for above, below in diagram.stacked()])
+        plan = Plan(tuple([box.pop("size") for box in boxes]), arrows, stacked)
         self.views[number] |= {"boxes": boxes, "layout": self.plans.setdefault(plan, len(self.plans))}
 
     def _box(self, diagram: Diagram, box: Box, place: tuple[int, int]) -> dict[str, Any]:
@@ -59,11 +61,9 @@ class Views:
         opens = block is not None and len(block.statements) > 1
         phases = [frame.group.title for frame in box.frames if frame.group and frame.group.phase]
         remarks = diagram.remarks(box) + phases + ["from outside"] * (block is None and head.op is not None)
-        shown = [
-            x
-            for x in (*box.results[0], *(box.tucked[0] if block and not opens else ()))
-            if x.role is not EntryRole.EVENT
-        ]
+        tucked = box.tucked[0] if block and not opens else ()
+        shown = [value for value in (*box.results[0], *tucked) if value.role is not EntryRole.EVENT]
+        remarks += [f"the numbers of {self.names[head]}:"] * (len(box.results[0]) > 1 and head in shown)
         calls = [box.group] if box.is_closed else [frame.group for frame in box.frames[-1:]]
         line = block.line if block else head.line
         data: dict[str, Any] = {
@@ -74,7 +74,7 @@ class Views:
             "values": [
                 self.catalogue.value(value, place, is_home=value.op is None or block is not None) for value in shown
             ],
-            "code": str(line) if line else "",
+            "code": str(line).replace(line.filename, os.path.basename(line.filename), 1) if line else "",
         }
         if block is not None:
             self.places |= dict.fromkeys(block.statements, place)
@@ -114,7 +114,7 @@ class Views:
             rows = bool(value.shape) + kinds * (1 if grid is None else len(grid))
             numbers = 110 if not value.shape or not kinds else 215 if grid is None else 42 + CELL * grid.shape[1]
             widths += [numbers, len(str(value.shape)) * REMARK_LETTER]
-        width = 16 * math.ceil((max(widths, default=0) + PADDING + 18 * ("opens" in data)) / 16)
+        width = 16 * math.ceil((max(widths, default=0) + PADDING + 30 * ("opens" in data)) / 16)
         height = LINE * (len(title) + len(remarks) + rows) + 14
         return {"lines": [title, remarks], "grid": grid is not None, "size": (width, height)}
 
