@@ -99,6 +99,18 @@ def tied():
     return model
 
 
+def test_the_result_of_numpy_is_saved_as_an_array(path):
+    tl.save([tl.ones(2).numpy(), tl.eye(2).numpy().argmax(1)], path)
+    assert [each.tolist() for each in tl.load(path)] == [[1, 1], [0, 1]]
+
+
+def test_assign_shares_the_given_values():
+    layer, weight = nn.Linear(2, 2, bias=False), tl.zeros(2, 2)
+    layer.load_state_dict({"weight": weight}, assign=True)
+    weight += 1
+    assert (layer.weight == 1).all()
+
+
 def test_ties_are_kept():
     source, model = tied(), tied()
     model.load_state_dict(loaded(saved(source.state_dict())))

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..engine.tensor import Tensor
+from ..ops.arrays import Snapshot
 from ..ops.create import tensor
 
 Arrays: TypeAlias = dict[str, np.ndarray[Any, Any]]
@@ -39,7 +40,7 @@ class Packer:
             name = self.add(value.detach().numpy(), path)
             name, _ = self.first_names.setdefault(id(value), (name, value))
             return {"tensor": name, "requires_grad": value.requires_grad}
-        if type(value) in (np.ndarray, np.memmap) and value.dtype.kind in "biuf" and value.itemsize <= 8:
+        if type(value) in (np.ndarray, np.memmap, Snapshot) and value.dtype.kind in "biuf" and value.itemsize <= 8:
             return {"array": self.add(value, path)}
         if isinstance(value, Mapping):
             return {"dict": [[self.describe_key(key, path), self.describe(value[key], (*path, key))] for key in value]}

@@ -112,6 +112,8 @@ def load(module: Holder, state: Mapping[str, Any], strict: bool, assign: bool) -
     if problems:
         raise RuntimeError(f"load_state_dict left {type(module).__name__} unchanged:\n  " + "\n  ".join(problems))
     changed = {id(m.value): m.value for m in members if id(m.value) in values}
+    if assign:  # the module shares the given tensors' values, as in PyTorch
+        values |= {key: (name, state[name].detach()) for key, (name, _) in values.items() if _is_writable(state[name])}
     holders = {key: _holding(tensor, values[key][1], assign) for key, tensor in changed.items()}
     for member in everything:
         if holders.get(id(member.value), member.value) is not member.value:
@@ -122,13 +124,19 @@ def load(module: Holder, state: Mapping[str, Any], strict: bool, assign: bool) -
     return keys
 
 
+def _is_writable(value: Any) -> bool:
+    if not isinstance(value, Tensor) or why_locked(value):
+        return False
+    return all(op is not EXPAND for op, _ in steps_of(path_of(value)))
+
+
 def _holding(tensor: Tensor, value: Tensor, assign: bool) -> Tensor:
     """`tensor` itself with the new values or, where it may not be written to, a replacement."""
     if assign and isinstance(tensor, Parameter):
         return Parameter(value.to(tensor.dtype) if value.dtype.kind != "f" else value, tensor.requires_grad)
     if assign:
         return value
-    if not why_locked(tensor) and all(op is not EXPAND for op, _ in steps_of(path_of(tensor))):
+    if _is_writable(tensor):
         with no_grad():
             return tensor.copy_(value)
     if not isinstance(tensor, Parameter):

@@ -253,7 +253,8 @@ def repeat(input: Tensor, *repeats: Size) -> Tensor:
     pairs = list(zip(counts, (1,) * (len(counts) - input.ndim) + input.shape, strict=True))
     spaced = apply(RESHAPE, input, shape=tuple([each for _, size in pairs for each in (1, size)]))
     copies = apply(EXPAND, spaced, shape=tuple(itertools.chain(*pairs)))
-    return apply(RESHAPE, copies, shape=tuple([count * size for count, size in pairs]))
+    result = apply(RESHAPE, copies, shape=tuple([count * size for count, size in pairs]))
+    return apply(CLONE, result) if result.numel() == input.numel() else result  # or it would keep the input's base
 
 
 def tile(input: Tensor, *dims: Size) -> Tensor:
