@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from ..engine.dtypes import float16, float32, float64
 from ..engine.pieces import piece
+from ..engine.stamps import users_place
 from ..engine.state import WRITING, enable_grad, no_grad
 from ..engine.tensor import Tensor
 from ..ops.convert import snapshot
@@ -33,6 +34,7 @@ class Optimizer:
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         self.defaults = defaults
+        self._made_at = users_place()  # for debug.watch, when it blames the learning rate
         self.state: defaultdict[Tensor, State] = defaultdict(dict)
         self.param_groups: list[Group] = []
         if isinstance(params, Tensor) or not isinstance(params, Iterable):
