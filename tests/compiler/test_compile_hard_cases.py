@@ -579,3 +579,19 @@ def test_a_restorer_puts_back_slots_counters_and_variables():
         step()
     assert_same(state(), before, 0)
     assert not hasattr(trainer, "unset") and log == [1]
+
+
+def test_the_result_of_numpy_is_an_array_like_any_other():
+    table, scale = tl.randn(20, 3), tl.randn(3).numpy()
+    step = tl.compile(lambda rows: table[rows[1:]] * scale * float(scale[0]), fullgraph=True)
+    for _ in range(6):
+        rows = tl.randperm(20).numpy()
+        assert tl.allclose(step(rows), table[rows[1:]] * scale * float(scale[0]))
+    assert step.replays
+
+
+def test_numpy_of_a_view_whose_base_is_gone():
+    part = tl.arange(400.0).view(20, 20)[:15].detach()
+    before = part.numpy()
+    tl.compile(lambda x: x * 2)(part)
+    assert part.numpy().tolist() == before.tolist()

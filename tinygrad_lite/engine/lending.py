@@ -106,7 +106,7 @@ class Loan:
         if isinstance(tensor, View):
             storage = tensor._storage
             if not self.was_shared and tensor._source is None:  # nothing else is left of its base
-                storage.data, tensor._path = np.asarray(data), None
+                storage.data, storage.exported, tensor._path = np.asarray(data), None, None
             # A view of everything shares the storage's array, so that a write through it can be followed.
             whole = tensor._path is None and type(storage.data) is np.ndarray and not is_taken(storage.data)
             tensor._hold(storage.data if whole else np.asarray(data).view(), tensor._node)

@@ -7,17 +7,15 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
-import numpy as np
-
 from ...engine.tensor import Tensor
 from ...recording.places import COMPUTED, Place, same
 from ...tree import leaves
-from .live import NUMBERS
+from .live import ARRAYS, NUMBERS
 from .watch import Mentions
 
 
 def is_data(value: Any) -> bool:
-    return type(value) in (*NUMBERS, np.ndarray) or isinstance(value, Tensor)
+    return type(value) in (*NUMBERS, *ARRAYS) or isinstance(value, Tensor)
 
 
 @dataclass

@@ -21,6 +21,7 @@ from ...engine.dispatch import LiveNumber, import_data
 from ...engine.dtypes import DType
 from ...engine.graph import Array
 from ...engine.tensor import Tensor, copy_in, wrap
+from ...ops.arrays import Snapshot
 from ...tree import leaves, tree_map
 from ..program import Instruction
 from ..record import ProgramRecorder
@@ -28,6 +29,7 @@ from .script import Script
 from .strays import replace_everywhere
 
 NUMBERS = (int, float, np.float32, np.float64, np.int32, np.int64)
+ARRAYS = (np.ndarray, Snapshot)  # the second is what `.numpy()` gives
 ARRAY_METHODS = ("astype", "copy", "flatten", "ravel", "reshape", "squeeze", "transpose")
 
 
@@ -100,7 +102,7 @@ class Lives:
     def pin(self, value: Any, name: str, label: str) -> None:
         self.script.guard_value(name, value, f"{label} changed, and Python uses its value")
         if isinstance(value, np.ndarray):
-            self.pinned_arrays.append((value, value.copy(), label))
+            self.pinned_arrays.append((value, np.array(value, subok=True), label))
 
     def close(self) -> None:
         """Put the real values back, wherever the function has stored their stand-ins."""
@@ -110,7 +112,7 @@ class Lives:
     def computed(self, function: Callable[..., Any], args: Sequence[Any], result: Any, label: str) -> Any:
         names = [arg._name if isinstance(arg, Live) else self.script.name(copy.deepcopy(arg)) for arg in args]
         name = self.script.read(f"{self.script.name(function)}({', '.join(names)})")
-        if type(result) in (*NUMBERS, np.ndarray):
+        if type(result) in (*NUMBERS, *ARRAYS):
             return self.stand_in(result, name, label)
         self.script.guard_value(name, result, f"a test on {label} came out differently")
         return result
@@ -145,11 +147,11 @@ def plain(value: Any) -> Any:
 def _is_operand(value: Any) -> bool:
     """A number, an array of numbers, or a key that picks a fixed part of one."""
     if type(value) is tuple:
-        return all(type(part) is not np.ndarray and _is_operand(part) for part in value)
+        return all(type(part) not in ARRAYS and _is_operand(part) for part in value)
     if type(value) is slice:
         return _is_operand((value.start, value.stop, value.step))
     return type(value) in (*NUMBERS, bool, type(None), type(...)) or (
-        type(value) is np.ndarray and not value.dtype.hasobject
+        type(value) in ARRAYS and not value.dtype.hasobject
     )
 
 

@@ -66,7 +66,7 @@ class Script:
         self.checks.append(self.miss_if(fails, reason))
 
     def guard_value(self, expression: str, value: Any, reason: str) -> None:
-        expected = self.name(value.copy() if isinstance(value, np.ndarray) else value)
+        expected = self.name(np.array(value, subok=True) if isinstance(value, np.ndarray) else value)
         self.guard(f"{expression} is not {expected} and not same({expression}, {expected})", reason)
 
     def guard_type(self, expression: str, kind: type, label: str) -> None:

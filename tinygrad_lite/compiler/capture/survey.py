@@ -190,7 +190,7 @@ class Survey:
         elif isinstance(value, np.ndarray) and (value.nbytes > LARGEST_ARRAY or value.dtype.hasobject):
             self.refuse(f"it reads the NumPy array {label}; make that a tensor once, outside", label)
         elif isinstance(value, np.ndarray):
-            self.arrays.append((value, value.copy(), label))
+            self.arrays.append((value, np.array(value, subok=True), label))
         elif isinstance(value, VALUES):  # a member of an Enum, or a number with attributes
             self.reach([getattr(value, "_value_", None)], label)
             self.visit_attributes(value, label)
