@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from ..engine.graph import Node
-from .listener import Backward, Call, Lines, Listener, listeners, refill_buffers, save_graph, trace_of_saved
-from .nan import nan_in
+from .listener import Backward, Call, Lines, Listener, listeners, save_graph, trace_of_saved
+from .nan import nan_of
 from .scene import Cast, Scene
 
 
@@ -23,13 +23,8 @@ class Detector(Listener):
         if self.check_nan and any(np.isnan(grad._data).any() for grad in found.values()):
             trace = trace_of_saved(roots, saved)
             self.lines.give_to(trace)
-            refill_buffers(trace)
-            scene = Scene(trace, Cast(None, None), {})
-            scene.walk_back(parts=True)
-            scene.name_values()
-            raise RuntimeError(
-                f"backward() returned nan values. {nan_in(trace) or 'No op is to blame; check your hooks.'}"
-            )
+            report = nan_of(Scene(trace, Cast(None, None), {}), found=True)
+            raise RuntimeError(f"backward() returned nan values. {report}")
 
     def compiled(self, compiled: Any, run: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return compiled.__wrapped__(*args, **kwargs)  # a replay has no ops to blame

@@ -45,7 +45,7 @@ def explain_size(trace: Trace, value: Entry, name: str) -> Report:
         return _healthy(trace, value, name)
     factors, worst = _losses(trace, value, np.ones(value.shape, bool))
     if verdict == "exploding":
-        return _exploding(factors, f"The gradient of {name} is huge (rms {number(size)}):")
+        return _gradual(factors, f"The gradient of {name} is huge (rms {number(size)}):", -1)
     lead = f"The gradient of {name} is {f'tiny (rms {number(size)})' if size else 'zero'}:"
     if value.node and value.node.notes and value.node.notes.hooks and (worst is None or worst.factor >= STEEP):
         return Report("hook", f"{lead} no op stops it, but it has a hook.", "hook", fix="check what the hook returns")
@@ -54,7 +54,7 @@ def explain_size(trace: Trace, value: Entry, name: str) -> Report:
         return Report("cancels", summary, fix="none, if this is a minimum or a symmetry, such as a bias before a norm")
     if worst.factor >= 0.9:
         return Report(None, f"{name} gets a gradient: {in_a_line(grad, gradient=True)}. No op holds it back.")
-    return _vanishing(factors, lead) if worst.factor >= STEEP else _blame(worst, lead)
+    return _gradual(factors, lead, 1) if worst.factor >= STEEP else _blame(worst, lead)
 
 
 def _healthy(trace: Trace, value: Entry, name: str) -> Report:
@@ -120,24 +120,16 @@ def _suspicion(loss: Loss) -> tuple[float, bool]:
     return loss.factor, loss.op.op is not None and loss.op.op.kind is Kind.LINEAR
 
 
-def _vanishing(factors: list[tuple[Entry, float]], lead: str) -> Report:
-    op, value, count, factor = most_shrinking(factors)
-    shrinking = sum(factor < 0.9 for _, factor in factors)
-    summary = f"{lead} it vanishes little by little, through {shrinking} ops that shrink it."
-    details = [*context_of(value), f"the worst is {op.name}, whose {count} uses pass on about {number(factor)} each"]
-    return Report("vanishing", summary, op.name, value.line, details, VANISHING_FIX)
-
-
-def _exploding(factors: list[tuple[Entry, float]], lead: str) -> Report:
-    growing = [(value, 1 / factor) for value, factor in factors if 1 < factor < np.inf]
-    if not growing:
-        return Report("exploding", f"{lead} it is the sum of very many contributions.", fix=EXPLODING_FIX)
-    op, value, count, factor = most_shrinking(growing)
-    details = [
-        *context_of(value),
-        f"the worst is {op.name}, whose {count} uses multiply it by about {number(1 / factor)}",
-    ]
-    return Report("exploding", f"{lead} it grows on its way back.", op.name, value.line, details, EXPLODING_FIX)
+def _gradual(factors: list[tuple[Entry, float]], lead: str, power: int) -> Report:
+    """Many ops each shrink the gradient or, if `power` is -1, enlarge it."""
+    cause, verb, fix = ("vanishing", "shrink", VANISHING_FIX) if power > 0 else ("exploding", "enlarge", EXPLODING_FIX)
+    guilty = [(value, factor**power) for value, factor in factors if 0 < factor < np.inf and factor**power < 0.9]
+    if not guilty:
+        return Report(cause, f"{lead} it is the sum of very many contributions.", fix=fix)
+    op, value, count, factor = most_shrinking(guilty)
+    worst = f"the worst is {op.name}, whose {count} uses each multiply it by about {number(factor**power)}"
+    summary = f"{lead} it gets there little by little, through {len(guilty)} ops that {verb} it."
+    return Report(cause, summary, op.name, value.line, [*context_of(value), worst], fix)
 
 
 def _all_zero_operand(value: Entry) -> Entry | None:
@@ -174,11 +166,8 @@ def _blame(loss: Loss, lead: str) -> Report:
         fix = "check the mask's sense (masked_fill fills where it is True), the indices, or dropout's p"
         span = ""
     elif op is MUL or is_product(value):
-        factor = others[0]
-        cause, why = (
-            "zero factor",
-            f"it is multiplied by {symbol_of(factor)}, which is {'tiny' if loss.factor else 'zero'} there",
-        )
+        cause, factor = "zero factor", others[0]
+        why = f"it is multiplied by {symbol_of(factor)}, which is {'tiny' if loss.factor else 'zero'} there"
         fix = "check that mask or factor; weights must not all start at zero"
         while factor.op is not None and factor.op is not RELU and (earlier := _all_zero_operand(factor)):
             factor = earlier

@@ -6,7 +6,7 @@ import functools
 import math
 import re
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ..recording.trace import Line
 from ..viz.figures import number
@@ -18,23 +18,21 @@ MOST_POINTS = 512
 class Curve:
     """Each point is the mean of a stretch of numbers. When there are too many, neighbours merge in pairs."""
 
-    __slots__ = ("_count", "_done", "_step", "_stretch", "_total", "first", "last", "line")
+    __slots__ = ("_count", "_done", "_step", "_stretch", "_total", "first", "last", "line", "peak")
 
     def __init__(self, line: Line | None = None) -> None:
         self.line = line  # where the user logs it
-        self.first = self.last = math.nan
+        self.first, self.last, self.peak = math.nan, math.nan, -math.inf
         self._done: list[tuple[float, float]] = []
         self._stretch, self._count, self._total, self._step = 1, 0, 0.0, 0.0
 
     def add(self, step: int, value: float) -> None:
-        self.last = value
+        self.last, self.peak = value, value if value > self.peak else self.peak
         self._total += value
         self._step += step
         self._count += 1
-        if self._count == self._stretch:
-            self._close_stretch()
-
-    def _close_stretch(self) -> None:
+        if self._count < self._stretch:
+            return
         if not self._done:
             self.first = self.last
         self._done.append((self._step / self._count, self._total / self._count))
@@ -55,11 +53,6 @@ class Curve:
         fifth = max(len(values) // 5, 1)
         return statistics.median(values[:fifth]), statistics.median(values[-fifth:])
 
-    def around(self, step: float) -> float:
-        """The typical value near a step."""
-        nearest = sorted(self.points, key=lambda point: abs(point[0] - step))[: max(len(self._done) // 10, 1)]
-        return statistics.median(value for _, value in nearest)
-
 
 @functools.lru_cache(maxsize=256)
 def is_validation(name: str) -> bool:
@@ -67,7 +60,11 @@ def is_validation(name: str) -> bool:
 
 
 def is_loss(name: str) -> bool:
-    return bool(re.search("loss|mse|mae|nll", name.lower()))
+    return bool(re.search("loss|mse|mae|nll|err|cost|entropy|ppl|perplexity", name.lower()))
+
+
+def _typical(points: list[tuple[float, float]], positions: Sequence[int]) -> float:
+    return statistics.median([points[at][1] for at in positions] or [math.nan])
 
 
 def overfitting(logged: Mapping[str, Curve], own_loss: Curve) -> Report | None:
@@ -88,7 +85,9 @@ def overfitting(logged: Mapping[str, Curve], own_loss: Curve) -> Report | None:
         if now - best <= max(0.1 * abs(best), 2 * noise, 0.02 * (smooth[0] - best)):
             continue
         turn = values.index(min(values[: smooth.index(best) + 1]))
-        then, since = _then_and_now(training or own_loss, points, turn)
+        own = (training or own_loss).points
+        nearest = sorted(range(len(own)), key=lambda at: (abs(own[at][0] - points[turn][0]), abs(at - turn)))
+        then, since = (_typical(own, some[: len(own) // 10 + 1]) for some in (nearest, range(len(own))[::-1]))
         if not since < then:
             continue
         summary = f"The model overfits: {name} has risen from {number(values[turn])} to {number(values[-1])}."
@@ -96,10 +95,3 @@ def overfitting(logged: Mapping[str, Curve], own_loss: Curve) -> Report | None:
         fix = "keep the weights from that step, or add dropout, weight decay or data, or make the model smaller"
         return Report("overfitting", summary, None, curve.line, details, fix, step=round(points[turn][0]))
     return None
-
-
-def _then_and_now(training: Curve, points: list[tuple[float, float]], turn: int) -> tuple[float, float]:
-    own = training.points
-    if len(own) == len(points):  # they are logged together
-        return own[turn][1], statistics.median(value for _, value in own[-3:])
-    return (training.around(points[turn][0]), training.around(points[-1][0])) if own else (math.nan, math.nan)

@@ -7,15 +7,16 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
+from ..nn import Parameter
 from ..recording.health import TINY
 from ..recording.recorder import Recorder
 from ..recording.trace import Entry
-from .check import nan_of
 from .curves import Curve, overfitting
 from .gradient import why_missing
 from .mistakes import broadcast, double_softmax
-from .mixing import mixed_samples
+from .mixing import mixed_samples, mixed_without_a_model
 from .modes import Modes
+from .nan import nan_of
 from .report import Report, roots_first
 from .scene import BLOWN_UP, Cast, Scene, owner_of
 from .sizes import Sizes
@@ -30,7 +31,7 @@ class Examiner:
     def __init__(self, cast: Cast) -> None:
         self.cast, self.updates, self.modes = cast, Updates(cast), Modes(cast)
         self.steps = self.samples = 0
-        self.loss, self.peak = Curve(), -math.inf
+        self.loss = Curve()
         self.logged: dict[str, Curve] = {}
         self.results: dict[str, Curve] = {}  # these three by layer
         self.gradients: dict[str, Curve] = {}
@@ -42,32 +43,30 @@ class Examiner:
 
     def count(self, loss: float) -> None:
         self.steps += 1
-        self.plot_loss(self.steps, loss)
-
-    def plot_loss(self, step: int, loss: float) -> None:
-        self.loss.add(step, loss)
-        if loss > self.peak:
-            self.peak = loss
+        self.loss.add(self.steps, loss)
 
     def count_earlier(self, losses: list[float]) -> None:
         """Steps that went unheard, with NaN for a loss that is not known."""
         known = [loss for loss in losses if not math.isnan(loss)]
         if known and self.steps == 1:
-            self.loss.first, self.peak = known[0], max(self.peak, *known)
+            self.loss.first, self.loss.peak = known[0], max(self.loss.peak, *known)
         self.steps += len(losses)
 
     def examine(self, scene: Scene) -> None:
         self.samples += 1
         self.modes.learn(scene)
         sizes, units = Sizes(scene), self._pooled(relus(scene))
-        for leaf, use in sizes.first_use.items():
-            if sizes.grads.get(leaf, 0) > 10 * TINY and (parameter := owner_of(leaf)) is not None:
-                self.updates.first_uses[parameter] = use.line
+        for leaf, uses in scene.uses_of.items():  # a tensor that is made anew for each step is never met twice
+            # Where bare tensors meet no data, one of them is the data, as in a loss on the slope at x.
+            weight = isinstance(owner := owner_of(leaf), Parameter) or not scene.parameters.keys() >= {*uses[0].inputs}
+            if weight and owner in self.updates.met and sizes.grads.get(leaf, 0) > 10 * TINY:
+                self.updates.first_uses[owner] = uses[0].line
         self._plot(self.results, sizes.results.items())
         self._plot(self.gradients, sizes.by_layer().items())
         self._plot(self.dead, [(layer, each.dead) for layer, each in units.items()])
         for cause, find in (("double softmax", double_softmax), ("broadcast", broadcast)):
             self.keep(None if cause in self.found else find(scene))
+        self.keep(mixed_without_a_model(scene) if self.samples == 1 else None)
         if "nan" not in self.found and self.keep(nan_of(scene)):
             return
         # A model that learns large targets must grow large, and its gradients with it.
@@ -124,7 +123,7 @@ class Examiner:
             for cause, report in self.found.items()
             if cause not in PASSING or self.sightings[cause] > 1 or self.samples == 1
         }
-        rate = updates.learning_rate(self.loss, self.peak, self.steps, starved=not found.keys().isdisjoint(PASSING))
+        rate = updates.learning_rate(self.loss, self.steps, starved=not found.keys().isdisjoint(PASSING))
         over_time = [
             None if "vanishing" in found or self._has_learnt(0.9) else self.forgetting,  # the last steps may be enough
             updates.stale or rate,  # gradients that pile up make large updates at any rate

@@ -8,7 +8,6 @@ from __future__ import annotations
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -66,16 +65,6 @@ def listeners() -> Iterator[Any]:
     while listener is not None:
         yield listener
         listener = listener.outer
-
-
-@contextmanager
-def only(listener: Listener) -> Iterator[None]:
-    state = local.state
-    before, state.watcher = state.watcher, listener
-    try:
-        yield
-    finally:
-        state.watcher = before
 
 
 def users_line() -> Line:

@@ -9,16 +9,16 @@ from ..engine.primitives import CAST, CLONE, SUM
 from ..nn.classification import CROSS_ENTROPY
 from ..nn.losses import BINARY_CROSS_ENTROPY_WITH_LOGITS
 from ..ops.elementwise import MUL, NEG
-from ..ops.functions import SIGMOID
+from ..ops.functions import EXP, SIGMOID
 from ..ops.reduce import LOG_SOFTMAX, LOGSUMEXP, MEAN, SOFTMAX
 from ..recording.trace import Entry, EntryRole
 from ..viz.figures import number
 from .report import Report, context_of
-from .scene import Scene
+from .scene import Scene, base_of, op_meant
 
 # For each op that makes probabilities, the ops that take logits and so should never be given its result.
 TAKE_LOGITS: dict[Op, tuple[Op, ...]] = {
-    SOFTMAX: (SOFTMAX, LOG_SOFTMAX, LOGSUMEXP, CROSS_ENTROPY, SIGMOID, BINARY_CROSS_ENTROPY_WITH_LOGITS),
+    SOFTMAX: (SOFTMAX, LOG_SOFTMAX, LOGSUMEXP, EXP, CROSS_ENTROPY, SIGMOID, BINARY_CROSS_ENTROPY_WITH_LOGITS),
     SIGMOID: (CROSS_ENTROPY, LOG_SOFTMAX, SIGMOID, BINARY_CROSS_ENTROPY_WITH_LOGITS),
 }
 
@@ -26,7 +26,7 @@ TAKE_LOGITS: dict[Op, tuple[Op, ...]] = {
 def double_softmax(scene: Scene) -> Report | None:
     """Probabilities that go into a function of logits."""
     for first in scene.trace.values:
-        if first.op in TAKE_LOGITS and first.node is not None and (second := _takes_as_logits(scene, first)):
+        if (kind := op_meant(first)) in TAKE_LOGITS and first.node and (second := _takes_as_logits(scene, first, kind)):
             assert first.op is not None and second.op is not None
             scene.name_values()
             name = next((group.title for group in second.path if group.library), second.op.name)
@@ -36,17 +36,17 @@ def double_softmax(scene: Scene) -> Report | None:
                 f"{first.name or 'it'} lies in [{low}, {high}], so the model can never be confident",
                 f"{name} takes it for logits" + (f" at {second.line}" if second.line else ""),
             ]
-            summary = f"The result of {first.op.name} goes into {name}, which turns it into probabilities again."
-            fix = f"give {name} the logits themselves, and use {first.op.name} only where you need probabilities"
+            summary = f"The result of {kind.name} goes into {name}, which turns it into probabilities again."
+            fix = f"give {name} the logits themselves, and use {kind.name} only where you need probabilities"
             return Report("double softmax", summary, first.op.name, first.line, details, fix, scene.layer_of(first))
     return None
 
 
-def _takes_as_logits(scene: Scene, probabilities: Entry) -> Entry | None:
+def _takes_as_logits(scene: Scene, probabilities: Entry, kind: Op) -> Entry | None:
     waiting = [probabilities]
     while waiting:
         for user, position in scene.users[waiting.pop()]:
-            if user.op in TAKE_LOGITS[probabilities.op] and position == 0:  # type: ignore[index]
+            if user.op in TAKE_LOGITS[kind] and position == 0:
                 return user
             if _hands_on(user, position):
                 waiting.append(user)
@@ -105,18 +105,11 @@ def _pairs_by_accident(value: Entry) -> bool:
     alike = [size for size in column.shape if size != 1] == [size for size in row.shape if size != 1]
     if not alike or len(column.shape) == len(row.shape) or value.size <= column.size:
         return False
-    if _viewed(column) is _viewed(row):
+    if base_of(column) is base_of(row):
         return False
     # `x[:, None] - y` asks for pairs. But a target's extra axis may have been added long before, for another loss.
     given_an_axis = column.op is not None and column.op.is_view and len(column.inputs[0].shape) < len(column.shape)
     return not given_an_axis or (column.node is None and row.node is not None)
-
-
-def _viewed(value: Entry) -> Entry:
-    """The value that this is only another view of."""
-    while value.op is not None and value.op.is_view and value.inputs[0].size == value.size:
-        value = value.inputs[0]
-    return value
 
 
 def _called(scene: Scene, value: Entry) -> str:

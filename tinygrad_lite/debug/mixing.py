@@ -15,19 +15,21 @@ import numpy as np
 from ..engine.graph import Array
 from ..engine.op import Kind
 from ..engine.primitives import RESHAPE, SUM
+from ..nn import Linear
 from ..nn.standardize import BATCH_NORM
 from ..ops.elementwise import DIV, MUL, SUB
 from ..ops.reduce import MEAN
-from ..recording.trace import Entry, Trace, users_of
+from ..recording.trace import Entry, Group, Trace, users_of
 from ..viz.elements import Marks
 from ..viz.figures import percent
 from .report import Report, context_of, expression_of
+from .scene import Scene
 
 
 class Spread(NamedTuple):
     """What the two changes did to one value."""
 
-    arrays: tuple[Array, Array]
+    arrays: Sequence[Array]
     last: Marks  # the elements that depend on the last sample
     others: Marks
     scattered: Entry | None  # the reshape that tore the samples apart, if one did
@@ -43,7 +45,7 @@ def mixed_samples(trace: Trace, given: Sequence[Entry], results: Sequence[Entry]
     if output.size == 1:  # it returns only its loss
         before = trace.everything[: trace.everything.index(output)]
         output = next((value for value in reversed(before) if value.node and value.op and value.size > 1), output)
-    while batch.op is not None and batch.op.is_view and _same_numbers(batch, batch.inputs[0]):
+    while batch.op is not None and batch.op.is_view and sorted(batch.shape) == sorted(batch.inputs[0].shape):
         batch = batch.inputs[0]
     found = None
     for axis, count in enumerate(batch.shape[:2]):
@@ -53,13 +55,20 @@ def mixed_samples(trace: Trace, given: Sequence[Entry], results: Sequence[Entry]
         spread = _follow(trace, batch, axis, output)
         if spread is not None and spread.mixer is not None:
             found = found or (axis, spread)
-        elif found is None or (spread is not None and spread.last.any() and spread.others.any()):
+            continue
+        # The samples may lie along axis 1. If both axes fit, we believe that only of layers that take time first.
+        apart = spread is not None and spread.last.any() and spread.others.any()
+        if found is None or (apart and (count != batch.shape[0] or len(batch.shape) < 3 or _layers_of(found[1]))):
             return None
     return _report(batch, output, *found) if found and _by_accident(found[1], batch) else None
 
 
-def _same_numbers(a: Entry, b: Entry) -> bool:
-    return len(a.shape) == len(b.shape) and a.size == b.size
+def mixed_without_a_model(scene: Scene) -> Report | None:
+    """For plain functions of tensors: from the data that meets the first weights to what the last ones give."""
+    if scene.cast.models or not scene.uses:
+        return None
+    given = [value for value in scene.uses[0][0].inputs if value.node is None and value.dtype.kind == "f"]
+    return mixed_samples(scene.trace, given, [scene.uses[-1][0]])
 
 
 def _follow(trace: Trace, batch: Entry, axis: int, output: Entry) -> Spread | None:
@@ -88,21 +97,18 @@ def _follow(trace: Trace, batch: Entry, axis: int, output: Entry) -> Spread | No
     return spreads.get(output)
 
 
+@np.errstate(all="ignore")
 def _through(value: Entry, spreads: dict[Entry, Spread]) -> Spread:
     op, given = value.op, [spreads[operand] for operand in value.inputs if operand in spreads]
     assert op is not None
-
-    def run(which: int) -> Array:
-        assert op is not None
+    arrays = []
+    for which, changed in enumerate((given[0].last, given[0].others)):
         pairs = zip(value.inputs, value.args, strict=True)
         args = [spreads[operand].arrays[which] if operand in spreads else arg for operand, arg in pairs]
         result = np.asarray(op.forward(*args, **value.options)).reshape(value.shape)
         # A batch norm mixes on purpose, so only what a sample does to its own result counts.
-        return np.where((given[0].last, given[0].others)[which], result, value.data) if op is BATCH_NORM else result
-
-    with np.errstate(all="ignore"):
-        arrays = run(0), run(1)
-        last, others = (_changed(array, value.data) for array in arrays)
+        arrays.append(np.where(changed, result, value.data) if op is BATCH_NORM else result)
+    last, others = (_changed(array, value.data) for array in arrays)
     scattered = next((spread.scattered for spread in given if spread.scattered), None)
     if scattered is None and op is RESHAPE and _scatters(value):
         scattered = value
@@ -143,6 +149,12 @@ def _sizes_of_statistics(trace: Trace) -> set[int]:
     return sizes
 
 
+def _layers_of(spread: Spread) -> list[Group]:
+    """The library's layers with weights in which the samples met."""
+    path = spread.mixer.path if spread.mixer else ()
+    return [group for group in path if group.is_our_layer and any(True for _ in group.module.parameters(False))]
+
+
 def _by_accident(spread: Spread, batch: Entry) -> bool:
     """Graphs and pairwise scores mix rows on purpose, with products and indices. So does a lone sequence."""
     mixer = spread.mixer
@@ -151,10 +163,9 @@ def _by_accident(spread: Spread, batch: Entry) -> bool:
         return True
     if batch.shape[1:2] == (1,) and len(batch.shape) < 4:  # it may be one sequence, with time first
         return False
-    layers = [group for group in mixer.path if group.is_our_layer and any(True for _ in group.module.parameters(False))]
-    if layers and layers[-1].passed:
+    if (layers := _layers_of(spread)) and layers[-1].passed:
         shape = layers[-1].passed[0].shape
-        if len(shape) > 2:
+        if len(shape) > 2 or isinstance(layers[-1].module, Linear):  # which would have a weight for each sample
             return bool(min(shape[:2]) > 1)
     return len(mixer.inputs) == 1 or mixer.op.kind in (Kind.ROWWISE, Kind.REDUCTION)
 

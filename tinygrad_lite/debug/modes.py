@@ -8,12 +8,13 @@ from typing import Any
 from ..engine.tensor import Tensor
 from ..nn import BatchNorm1d, BatchNorm2d, BatchNorm3d, Dropout, Module, MultiheadAttention
 from ..nn.dropout import in_mc_dropout
-from ..recording.trace import EntryRole, Line
+from ..recording.trace import Entry, EntryRole, Line, Trace
 from ..tree import leaves
 from .listener import users_line
 from .report import Report, listed
-from .scene import Cast, Scene, key_of
+from .scene import Cast, Scene, key_of, modules_of
 
+OURS = Module.__module__.rpartition(".")[0]
 MONTE_CARLO = 3  # so many passes over the same input are on purpose
 MOST_INPUTS = 1024  # that are remembered
 
@@ -24,6 +25,7 @@ class Modes:
     def __init__(self, cast: Cast) -> None:
         self.cast = cast
         self.dropping: set[int] = set()  # the modules whose own forward was seen to use dropout
+        self.stubborn: set[int] = set()  # those that still do after eval(), and their models
         self.judged: set[int] = set()  # the models whose results go into the loss, unlike a GAN's generator's
         self.logs_validation = False
         self.logged: Report | None = None  # from a pause that ended in a logged validation score
@@ -38,12 +40,16 @@ class Modes:
         self.unconfirmed: Report | None = None
 
     def learn(self, scene: Scene) -> None:
-        for value in scene.trace.values:
-            masked = any(v.role is EntryRole.MASK and v.dtype.kind == "f" for v in value.inputs)
-            if masked and value.path and value.path[-1].module is not None:
-                self.dropping.add(key_of(value.path[-1].module))
-        modules = [group.module for value, _ in scene.uses[-1:] for group in value.path]
-        self.judged.update(key_of(module) for module in modules if module is not None)
+        self.dropping |= _dropping_in(scene.trace.values)
+        self.judged.update(key_of(module) for value, _ in scene.uses[-1:] for module in modules_of(value))
+
+    def may_ignore_eval(self, model: Module) -> bool:
+        """Whether it calls the dropout function itself, which may have been told to stay active."""
+        return any(key_of(m) in self.dropping and not type(m).__module__.startswith(OURS) for m in model.modules())
+
+    def recorded(self, model: Module, trace: Trace) -> None:
+        if not model.training and not in_mc_dropout(model) and (dropping := _dropping_in(trace.everything)):
+            self.stubborn |= dropping | {key_of(model)}
 
     def called(self, module: Module, args: tuple[Any, ...], grad_enabled: bool, step: int) -> None:
         if key_of(module) not in self.cast.modules:
@@ -51,7 +57,7 @@ class Modes:
         self._move_to(step)
         self.logged, self.unconfirmed = self.logged or self.unconfirmed, None
         self.calls += 1
-        if not module.training or in_mc_dropout(module):
+        if not self._is_training(module) or in_mc_dropout(module):
             self.evaluated = True
             return
         if (self.last or not grad_enabled) and len(self.inputs) < MOST_INPUTS:
@@ -92,7 +98,7 @@ class Modes:
         return self.guessed or self._report(*self.idle)
 
     def _report(self, model: Module, line: Line | None) -> Report | None:
-        active = {self.cast.name_of(m): effect for m in model.modules() if m.training and (effect := self._effect(m))}
+        active = {self.cast.name_of(m): effect for m in model.modules() if (effect := self._effect(m))}
         if not active:
             return None
         summary = "The model is validated in training mode, so its scores are noisy and worse than they should be."
@@ -103,13 +109,25 @@ class Modes:
         fix = "call model.eval() before validating and model.train() after. To sample masks, use nn.utils.mc_dropout"
         return Report("training mode", summary, None, line, details, fix, next(iter(active)), self.step)
 
+    def _is_training(self, module: Module) -> bool:
+        return module.training or key_of(module) in self.stubborn
+
     def _effect(self, module: Module) -> str | None:
+        if not module.training:
+            stays = key_of(module) in self.stubborn & self.dropping
+            return "dropout ignores eval(); pass it training=self.training" if stays else None
         if isinstance(module, BatchNorm1d | BatchNorm2d | BatchNorm3d) and module.track_running_stats:
             return "batch norm uses the validation batch's statistics, and learns them"
         drops = any(kind.__module__ == Dropout.__module__ for kind in type(module).__mro__) and vars(module).get("p")
         if drops or key_of(module) in self.dropping or (isinstance(module, MultiheadAttention) and module.dropout):
             return "dropout is active"
         return None
+
+
+def _dropping_in(values: list[Entry]) -> set[int]:
+    """The modules whose own forward multiplies by a dropout mask."""
+    masked = [v for v in values if any(each.role is EntryRole.MASK and each.dtype.kind == "f" for each in v.inputs)]
+    return {key_of(module) for value in masked for module in modules_of(value)[-1:]}
 
 
 def _fingerprint(module: Module, args: tuple[Any, ...]) -> object:

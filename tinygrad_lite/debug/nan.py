@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from ..engine.tensor import Tensor
 from ..ops.elementwise import DIV
 from ..ops.functions import ACOS, ACOSH, ASIN, ATAN2, ATANH, EXP, LOG, LOG1P, LOG2, LOG10, POW, POWER, SQRT
-from ..ops.reduce import STD, VAR, freedom
+from ..ops.reduce import STD, VAR
 from ..recording.recorder import recording
 from ..recording.trace import Entry, EntryRole, Trace, users_of
 from ..viz.elements import Index, first
 from ..viz.faults import Element, Fault, bad, find_fault, operands_at
 from ..viz.figures import number
 from ..viz.formulas import ATOM, Symbol, derivative
+from .listener import refill_buffers
 from .report import Report, context_of, expression_of, symbol_of
+from .scene import Scene
 
 POSITIVE = "keep the argument above 0 with .clamp(min=1e-12)"
 LOGS = f"{POSITIVE}. For probabilities, work on the logits: log_softmax, logsigmoid or cross_entropy"
@@ -52,12 +55,25 @@ def explain_nan(fn: Callable[[], Tensor]) -> Report:
     with recording(fn) as recorder:
         trace = recorder.trace
         walked = not bad(trace.root.data).any() and trace.walk_back(hooks=True, parts=True)
-    if report := nan_in(trace):
-        return report
-    return Report(None, f"No NaN or inf reaches the loss{' or any gradient' if walked else ''}.")
+    return _nan_in(trace) or Report(None, f"No NaN or inf reaches the loss{' or any gradient' if walked else ''}.")
 
 
-def nan_in(trace: Trace) -> Report | None:
+def nan_of(scene: Scene, found: bool = False) -> Report | None:
+    """The same report, as a finding. `found` says that a gradient outside the scene is known to be bad."""
+    trace = scene.trace
+    in_loss = bad(trace.root.data).any()
+    if not (found or in_loss or any(bad(grad).any() for grad in scene.grads.values())):
+        return None
+    refill_buffers(trace)
+    if not in_loss:
+        scene.walk_back(parts=True)
+    scene.name_values()
+    report = _nan_in(trace) or Report("nan", "A gradient is not finite, but no op is to blame.", fix="check your hooks")
+    spoiled = next((value for value in scene.source if bad(value.data).any()), trace.root)
+    return replace(report, cause="nan", layer=scene.layer_of(spoiled) or None)
+
+
+def _nan_in(trace: Trace) -> Report | None:
     """The diagnosis of a trace. If its loss is finite, it must have been walked back, with its parts."""
     fault = find_fault(trace)
     if fault is None:
@@ -109,7 +125,7 @@ def _forward(trace: Trace, fault: Fault) -> Report:
     fix = FORWARD_FIXES.get(value.op, TOO_LARGE)
     if not np.isfinite(numbers).all():
         fix = MEETS_INF if result == "NaN" else "an infinite constant reaches the loss; leave those elements out"
-    elif not numbers.size or value.op in (VAR, STD) and _too_few(value):
+    elif not numbers.size or value.op in (VAR, STD) and numbers.size <= value.options["correction"]:
         fix = TOO_FEW
     elif value.op is not EXP and result != "NaN" and (numbers > 0).all():
         fix = TOO_LARGE
@@ -117,10 +133,6 @@ def _forward(trace: Trace, fault: Fault) -> Report:
     details = [f"{expression_of(value)} = {result}{where}", *_operands(fault.origin), *_how_many(value.data)]
     summary = f"{_symptom(trace, fault)}. It starts in {name}, in the forward pass."
     return Report("forward", summary, name, value.line, [*context_of(value), *details], fix)
-
-
-def _too_few(spread: Entry) -> bool:
-    return freedom(spread.args[0], spread.options["dims"], spread.options["correction"]) <= 0
 
 
 def _source(trace: Trace, fault: Fault) -> Report:
@@ -149,7 +161,7 @@ def _derivative(trace: Trace, fault: Fault, position: int) -> Report:
     ]
     summary = f"{_symptom(trace, fault)}. It starts in the derivative of {value.op.name}, in the backward pass."
     fix = BACKWARD_FIXES.get(value.op, TOO_LARGE)
-    if value.op is not None and value.op.opaque:
+    if value.op.opaque:
         fix = f"check {value.op.name}.backward at these values; autograd.gradcheck can help"
     return Report("backward", summary, value.op.name, value.line, [*context_of(value), *details], fix)
 

@@ -16,14 +16,14 @@ import numpy as np
 
 from ..engine.graph import Array, Node
 from ..engine.pieces import handover
-from ..engine.state import enable_grad
+from ..engine.state import enable_grad, local
 from ..engine.tensor import Tensor
 from ..engine.writes import store
 from ..ops.random import default_generator
 from ..optim import Optimizer
 from ..recording.restore import Restorer
 from ..tree import leaves
-from .listener import Backward, Call, Listener, only
+from .listener import Backward, Call, Listener
 
 MOST_BYTES = 32 << 20  # of arguments that a journal keeps
 _rate_of = operator.itemgetter("lr")
@@ -44,20 +44,13 @@ class Rehearsal(Listener):
     def undone(self, *roots: object) -> Iterator[None]:
         """Nothing that happens in this block lasts, not even an error."""
         compiler, handover.run = handover.run, None  # it must not count these calls, or it would compile sooner
-        was_running, self.running = self.running, True
+        before = self.running, local.state.watcher
+        self.running, local.state.watcher = True, self
         try:
-            with only(self), Restorer(*roots), suppress(Exception):
+            with Restorer(*roots), suppress(Exception):
                 yield
         finally:
-            handover.run, self.running = compiler or handover.run, was_running
-
-    def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], start: Restorer | None = None) -> Any:
-        """The function's result, from the state in `start` or else the present one. None if that fails."""
-        with self.undone(function, args, kwargs):
-            if start is not None:
-                start.close()
-            return function(*args, **kwargs)
-        return None
+            handover.run, (self.running, local.state.watcher) = compiler or handover.run, before
 
 
 class Piece(NamedTuple):
@@ -78,12 +71,11 @@ def stand_ins_for(pieces: Iterable[Piece], graph: Iterable[Node], rehearsal: Reh
     """For each result of a piece, the node of the same result when the piece runs eagerly."""
     found: dict[Node, Node] = {}
     wanted = set(graph)
-    for piece in pieces:
-        if not wanted.isdisjoint(piece.nodes):
-            with enable_grad():
-                eager = live_nodes(rehearsal.run(piece.function, piece.args, piece.kwargs))
-            pairs = zip(piece.nodes, eager, strict=False)
-            found |= {node: other for node, other in pairs if node is not None and other is not None and node in wanted}
+    for function, args, kwargs, nodes in pieces:
+        if not wanted.isdisjoint(nodes):
+            with rehearsal.undone(function, args, kwargs), enable_grad():
+                pairs = zip(nodes, live_nodes(function(*args, **kwargs)), strict=False)
+                found |= {node: eager for node, eager in pairs if node and eager and node in wanted}
     return found
 
 

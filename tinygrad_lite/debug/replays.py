@@ -127,9 +127,14 @@ class CompiledWatcher(Watcher):
         if not steps:
             self.updates.let_go()
         self.rehearsal.modules.clear()
-        for call in habits.unseen:
+        for function, args, kwargs, start in habits.unseen:
             self.lines.note(True)
-            self.rehearsal.run(*call)
+            with self.rehearsal.undone(function, args, kwargs):
+                start.close()
+                function(*args, **kwargs)
+                self.updates.look_at_parameters(examiner.steps)
+        # The replay's weights differ from the rehearsal's in their last bits, which is no update.
+        self.updates.held = {parameter: parameter._data for parameter in self.updates.held}
         if not habits.known:
             habits.known, habits.trains, habits.models = True, examiner.steps > steps, list(self.rehearsal.modules)
         if habits.trains:
@@ -144,7 +149,7 @@ class CompiledWatcher(Watcher):
         losses = journal.results if all(habits.returns_loss for habits in self.steppers.values()) else []
         for position in range(0, len(losses), len(losses) // 16 + 1):
             if losses[position] is not None:
-                examiner.plot_loss(journal.step + position + 1, float(losses[position]))
+                examiner.loss.add(journal.step + position + 1, float(losses[position]))
         spoiled = journal.calls and (self._spoiled() or losses and not math.isfinite(losses[-1] or 0))
         if spoiled and "nan" not in examiner.found:
             self._find_nan(journal)

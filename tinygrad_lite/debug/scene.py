@@ -10,12 +10,17 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..engine.graph import LEAF, Array, Node
+from ..engine.op import Op
+from ..engine.primitives import ADD, SUM
 from ..engine.tensor import Tensor
 from ..nn import Module, Parameter
+from ..ops.elementwise import DIV
+from ..ops.functions import EXP, SIGMOID
+from ..ops.reduce import SOFTMAX
 from ..optim import Optimizer
 from ..recording.names import callers, name_everything
 from ..recording.restore import Restorer
-from ..recording.trace import Entry, Trace, users_of
+from ..recording.trace import Entry, EntryRole, Line, Trace, users_of
 from ..viz.figures import rms
 
 Optimizers: TypeAlias = Optimizer | Iterable[Optimizer] | None
@@ -49,6 +54,8 @@ class Cast:
         self.models: list[Module] = []
         self.modules: dict[int, tuple[str, Module]] = {}
         self.parameters: dict[Tensor, str] = {}
+        self.unregistered: set[Tensor] = set()  # those that are missing from their model's parameters()
+        self.looked_for_tensors = 0
         if model is not None:
             self._add(model, "")
 
@@ -66,18 +73,18 @@ class Cast:
         known = len(self.parameters)
         if self.model is None:
             self._discover_models(trace)
-        if self.model is None and not self.models and not known:
-            name_everything(trace, callers(), None)
-            leaves = [(owner_of(value), value.name) for value in trace.values]
-            self.parameters = {leaf: name for leaf, name in leaves if leaf is not None and name}
         if not self.optimizers_given and (len(self.parameters) > known or not self.optimizers):
             found = [thing for _, thing in _within_reach(callers()) if isinstance(thing, Optimizer)]
             self.optimizers = list(dict.fromkeys(self.optimizers + found))
+        self._discover_tensors(trace)
 
     def _discover_models(self, trace: Trace) -> None:
-        ran = [group.module for path in {value.path: 0 for value in trace.values} for group in path]
-        new = [module for module in ran if module is not None and key_of(module) not in self.modules]
-        new = [module for module in new if any(True for _ in module.parameters())]
+        ran = [
+            module for value in {value.path: value for value in trace.values}.values() for module in modules_of(value)
+        ]
+        new = [
+            module for module in ran if key_of(module) not in self.modules and any(True for _ in module.parameters())
+        ]
         if not new or len(self.models) >= MOST_MODELS:
             return
         # A model whose layers are called one by one never runs itself, so look among the user's variables first.
@@ -89,6 +96,28 @@ class Cast:
                 label, model = next(holders, (type(module).__name__, module))
                 taken = any(name == label for name, _ in self.modules.values())
                 self._add(model, f"{label}#{len(self.models) + 1}" if taken else label)
+
+    def _discover_tensors(self, trace: Trace) -> None:
+        """Those that a model uses but does not register, or that an optimizer holds; and all, if no model's are trained."""
+        leaves = {value: leaf for value in trace.values if (leaf := owner_of(value)) is not None}
+        new = {value: leaf for value, leaf in leaves.items() if leaf not in self.parameters}
+        if not new or self.looked_for_tensors > MOST_MODELS:
+            return
+        self.looked_for_tensors += 1
+        if self.model is not None or len(new) < len(leaves):
+            users, held = users_of(trace.values), self.rates() if self.model is None else {}
+            self.unregistered.update(leaf for v, leaf in new.items() if any(self._hides(u, leaf) for u, _ in users[v]))
+            new = {value: leaf for value, leaf in new.items() if leaf in self.unregistered or leaf in held}
+        if new:
+            name_everything(trace, callers(), self.model)
+        for value, leaf in new.items():
+            name, taken = value.name, self.parameters.values()
+            self.parameters[leaf] = name if name and name not in taken else f"tensor {len(taken) + 1} {value.shape}"
+
+    def _hides(self, use: Entry, leaf: Tensor) -> bool:
+        around = modules_of(use)
+        owned = isinstance(leaf, Parameter) or any(each is leaf for module in around for each in vars(module).values())
+        return owned and any(key_of(module) in self.modules for module in around)
 
     def name_of(self, module: Module) -> str:
         return self.modules.get(key_of(module), ("",))[0] or type(module).__name__
@@ -102,6 +131,12 @@ class Cast:
     def rescales(self) -> bool:
         """Whether an optimizer divides gradients by their size, for which it needs an epsilon."""
         return any("eps" in group for optimizer in self.optimizers for group in optimizer.param_groups)
+
+    def place_of_optimizer(self, layer: str | None) -> Line | None:
+        """The line that made the optimizer of this layer, or of any."""
+        wanted = {parameter for parameter, name in self.parameters.items() if layer in (None, layer_name(name))}
+        holders = [each for each in self.optimizers if any(wanted & {*group["params"]} for group in each.param_groups)]
+        return next((Line(*each._made_at) for each in holders if hasattr(each, "_made_at")), None)
 
     def rates(self) -> dict[Tensor, Any]:
         """The learning rate of each parameter that an optimizer holds."""
@@ -125,6 +160,29 @@ def owner_of(value: Entry) -> Tensor | None:
 def tensor_of(node: Node) -> Tensor | None:
     """The tensor of a leaf."""
     return node.notes.owner() if node.op is LEAF and node.notes and node.notes.owner else None
+
+
+def modules_of(value: Entry) -> list[Module]:
+    """Those that were running when it was made, outermost first."""
+    return [group.module for group in value.path if group.module is not None]
+
+
+def op_meant(value: Entry) -> Op | None:
+    """Its op, which for `e / e.sum()` is a softmax and for `1 / (1 + e)` a sigmoid, if `e` comes from `exp`."""
+    below = value.inputs[1] if value.op is DIV else None
+    if below is not None and any(operand.op is EXP for operand in below.inputs):
+        if below.op is SUM and below.inputs[0] is value.inputs[0]:
+            return SOFTMAX
+        if below.op is ADD and value.inputs[0].role is EntryRole.NUMBER and value.inputs[0].data == 1:
+            return SIGMOID
+    return value.op
+
+
+def base_of(value: Entry) -> Entry:
+    """The value that this is only another view of."""
+    while value.op is not None and value.op.is_view:
+        value = value.inputs[0]
+    return value
 
 
 def layer_name(parameter: str) -> str:
@@ -151,6 +209,11 @@ class Scene:
         for value in reversed(trace.values):
             if value in self.learns or self.source.get(value, (None,))[0] is value:
                 self.learns.update(value.inputs)
+        # For each parameter, all the ops that use it. The parameters are in the order of their first use.
+        self.uses_of: dict[Entry, list[Entry]] = {}
+        for value, _ in self.uses:
+            for operand in filter(self.parameters.__contains__, value.inputs):
+                self.uses_of.setdefault(base_of(operand), []).append(value)
         self.cast.name_layers(self.trace)
 
     def _place(self, value: Entry, grads: Mapping[Tensor, Array] | None) -> None:
@@ -165,10 +228,8 @@ class Scene:
             self.parameters[value] = self.parameters[value.inputs[0]]
         elif value.node is not None:
             if parameter := next((operand for operand in value.inputs if operand in self.parameters), None):
-                while parameter.op is not None:
-                    parameter = parameter.inputs[0]
-                self.source[value] = value, parameter
-                self.uses.append((value, parameter))
+                self.source[value] = value, base_of(parameter)
+                self.uses.append(self.source[value])
             elif earlier := [self.source[operand] for operand in value.inputs if operand in self.source]:
                 self.source[value] = min(earlier, key=lambda use: use[0].node.order if use[0].node else 0)
 

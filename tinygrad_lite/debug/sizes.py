@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
 from ..engine.op import Op
@@ -34,9 +33,7 @@ class Sizes:
         self.scene = scene
         self.grads = {parameter: size_of(grad) for parameter, grad in scene.grads.items()}
         # Biases and gains say little, and one before a norm has no gradient at all.
-        ordered = [p for value, _ in scene.uses for p in _leaves(scene, value) if p in self.grads and len(p.shape) > 1]
-        self.weights = list(dict.fromkeys(ordered))
-        self.first_use = {p: value for value, _ in reversed(scene.uses) for p in _leaves(scene, value)}
+        self.weights = [p for p in scene.uses_of if p in self.grads and len(p.shape) > 1]
         last_use = {layer_name(scene.parameters[parameter]): value for value, parameter in scene.uses}
         self.results = {layer: size_of(value.data) for layer, value in last_use.items() if layer}
 
@@ -47,11 +44,11 @@ class Sizes:
         return found
 
     def exploding(self) -> Report | None:
-        scene, sizes = self.scene, {p: size for p, size in self.grads.items() if p in self.first_use}
+        scene, sizes = self.scene, {p: size for p, size in self.grads.items() if p in self.scene.uses_of}
         if not sizes:
             return None
         worst = max(sizes, key=sizes.__getitem__)
-        size, name, value = sizes[worst], scene.parameters[worst], self.first_use[worst]
+        size, name, value = sizes[worst], scene.parameters[worst], scene.uses_of[worst][0]
         excuse = scene.excuse()
         last = self.grads[self.weights[-1]] if self.weights else size
         sprouts = size > SPROUTED * last > 0 and judge_gradient(100 * size, excuse) == "exploding"
@@ -76,8 +73,7 @@ class Sizes:
             return None
         scene.walk_back()
         name, last = scene.parameters[self.weights[0]], scene.uses[-1][0]
-        uses = [value for value, _ in scene.uses if self.weights[0] in _leaves(scene, value)]
-        left = max(map(_length, uses)) / _length(last) if _length(last) else 1
+        left = max(map(_length, scene.uses_of[self.weights[0]])) / _length(last) if _length(last) else 1
         if left >= (FADED_FOR_ADAM if scene.cast.rescales() else FADED):
             return None
         between = [v for v in scene.trace.values if v in scene.learns or v is last]
@@ -95,13 +91,11 @@ class Sizes:
 
     def forgetting(self) -> Report | None:
         """The gradient vanishes on its way back through time. A recurrence with gates can learn to keep it."""
-        scene, uses = self.scene, defaultdict(list)
+        scene = self.scene
         if any(value.op is MUL and len(value.differentiable()) > 1 for value in scene.learns):
             return None
-        for value, parameter in scene.uses:
-            uses[parameter].append(value)
         for weight in self.weights:
-            if not (steps := uses[weight]) or not (left := self._left_at_the_start(steps)) < FORGOTTEN:
+            if not (left := self._left_at_the_start(steps := scene.uses_of[weight])) < FORGOTTEN:
                 continue
             layer = layer_name(scene.parameters[weight])
             summary = f"The gradient vanishes back through time in {layer}, so the early steps teach it nothing."
@@ -123,15 +117,6 @@ class Sizes:
             return max(map(_length, uses[:2])) / most
         to_first_state = op.joint_rule(first.grad, first.data, *first.args, **first.options)[1]  # type: ignore[union-attr,misc]
         return size_of(to_first_state) * math.sqrt(to_first_state.size) / most
-
-
-def _leaves(scene: Scene, value: Entry) -> Iterator[Entry]:
-    """The parameters that an op uses."""
-    for operand in value.inputs:
-        if operand in scene.parameters:
-            while operand.op is not None:
-                operand = operand.inputs[0]
-            yield operand
 
 
 def _length(value: Entry) -> float:

@@ -18,13 +18,13 @@ from ..nn.standardize import BATCH_NORM, FROZEN_BATCH_NORM, GROUP_NORM, INSTANCE
 from ..nn.through_time import GRU, LSTM, RNN_RELU, RNN_TANH
 from ..ops.activations import HARDTANH
 from ..ops.convolution import CONV, CONV_TRANSPOSE
-from ..ops.elementwise import CLAMP_MAX, MUL, RELU
+from ..ops.elementwise import CLAMP_MAX, CLAMP_MIN, MAXIMUM, MUL, RELU
 from ..ops.functions import SIGMOID, TANH
 from ..ops.reduce import SOFTMAX
 from ..recording.trace import Entry, read_graph
 from ..viz.figures import number, percent
 from .report import Report, context_of, listed
-from .scene import Scene, size_of
+from .scene import Scene, op_meant, size_of
 
 FEWEST_ROWS = 16  # with fewer, a ReLU may be off by chance
 SATURATED = 0.6  # the share of an activation's results that must be flat
@@ -72,7 +72,7 @@ def _activations(scene: Scene, ops: tuple[Op, ...]) -> Iterator[tuple[str, Entry
         if any(op in ops for op in HIDDEN_IN.get(value.op, ())):
             yield from ((layer, inner) for inner in _inside(value) if inner.op in ops)
         hidden = value in scene.learns or (value.op is RELU and value.inputs[0] is maker)
-        if value.op in ops and hidden and not _keeps_a_slope(scene, value):
+        if op_meant(value) in ops and hidden and not _keeps_a_slope(scene, value):
             yield layer, value
 
 
@@ -88,7 +88,7 @@ def _inside(value: Entry) -> list[Entry]:
 
 def _keeps_a_slope(scene: Scene, value: Entry) -> bool:
     """As in a PReLU, which has another half, or a GELU that is written out, which multiplies by its own input."""
-    if value.op is RELU:
+    if value.op in (RELU, CLAMP_MIN, MAXIMUM):
         return any(user.op is CLAMP_MAX for user, _ in scene.users[value.inputs[0]])
 
     def elementwise(values: Iterable[Entry]) -> list[Entry]:
@@ -104,7 +104,7 @@ def _keeps_a_slope(scene: Scene, value: Entry) -> bool:
 def relus(scene: Scene) -> dict[str, Units]:
     """By layer. One that runs many times, as in a recurrence, has a unit alive if it ever is."""
     found: dict[str, Units] = {}
-    for layer, value in _activations(scene, (RELU, HARDTANH)):  # ReLU6 is a hardtanh
+    for layer, value in _activations(scene, (RELU, HARDTANH, CLAMP_MIN, MAXIMUM)):  # ReLU6 is a hardtanh
         units = units_of(value, scene.source.get(value, (None,))[0])
         first = found.setdefault(layer, units)
         if first is not units and first.alive.shape == units.alive.shape:
@@ -130,8 +130,8 @@ def dead_relu(layers: dict[str, Units], least: float = 0) -> Report | None:
 def _flat_share(value: Entry) -> float:
     """The share of the results that have under 2% of the activation's steepest slope."""
     data = np.asarray(value.data)
-    if value.op is SOFTMAX:
-        return float(np.mean(data.max(value.options["dims"]) > 0.99))
+    if op_meant(value) is SOFTMAX:  # at most one result in each row is that large
+        return float(np.sum(data > 0.99) / max(np.sum(data), 1))
     return float(np.mean(np.abs(data if value.op is TANH else 2 * data - 1) > 0.99))
 
 
@@ -139,14 +139,14 @@ def saturated(scene: Scene, least: float = SATURATED) -> Report | None:
     groups: dict[tuple[str, Op | None], list[Entry]] = defaultdict(list)
     for layer, value in _activations(scene, (TANH, SIGMOID, SOFTMAX)):
         if value.op is not SOFTMAX or math.prod(value.shape[dim] for dim in value.options["dims"]) > 3:
-            groups[layer, value.op].append(value)
+            groups[layer, op_meant(value)].append(value)
     shares = {key: float(np.mean([_flat_share(value) for value in values])) for key, values in groups.items()}
     flat = [key for key, share in shares.items() if share >= least and sum(v.size for v in groups[key]) >= 32]
     if not flat:
         return None
     (layer, op), value = flat[0], groups[flat[0]][-1]
     assert op is not None
-    inputs = np.asarray(value.inputs[0].data)
+    inputs = np.asarray((value.inputs[0] if value.op is op else scene.source[value][0]).data)
     summary = (
         f"The {op.name} after {layer} is saturated: {percent(shares[flat[0]])} of its results have almost no slope."
     )

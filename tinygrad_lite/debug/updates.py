@@ -9,13 +9,13 @@ from __future__ import annotations
 import math
 import statistics
 from collections import deque
-from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
 
 from ..engine.graph import Array
 from ..engine.tensor import Tensor
+from ..nn import Parameter
 from ..recording.trace import Line
 from ..viz.figures import number
 from .curves import Curve
@@ -26,13 +26,6 @@ LONGEST_WAIT = 256  # backward passes for which to look out for an update
 FEWEST_STEPS = 3  # before a parameter that stays put is a finding
 # An update's size beside its weights'. About 1e-3 is usual.
 WILD, LARGE, SMALL = 0.3, 0.1, 5e-5
-
-
-class Age(Enum):
-    """Of the gradient in `.grad`."""
-
-    APPLIED = auto()  # the parameter has moved by it
-    ADDED_TO = auto()  # and then a backward pass found it still there
 
 
 class Update(NamedTuple):
@@ -58,7 +51,7 @@ class Updates:
         self.recent: deque[Update] = deque(maxlen=5)
         self.first: Update | None = None
         self.first_wild: Update | None = None
-        self.largest = 0.0
+        self.last_sizable = 0  # the last step whose update was not small
         self.stale: Report | None = None
         self.met: set[Tensor] = set()
         self.unmoved: dict[Tensor, Array] = {}  # with their first values
@@ -70,7 +63,7 @@ class Updates:
         self.line: Line | None = None  # of the latest sampled backward()
         # While we look out for an update:
         self.held: dict[Tensor, Array] = {}
-        self.ages: dict[Tensor, Age] = {}
+        self.reused: dict[Tensor, bool] = {}  # for those that have moved: whether backward() then found the gradient
         self.leftover = False  # whether the last backward pass added to a gradient
         self.since = 0
 
@@ -92,23 +85,23 @@ class Updates:
         moved = [parameter for parameter, before in self.held.items() if _differs(before, parameter._data)]
         if moved:
             self._measure(moved, step)
-            stale = [parameter for parameter in moved if self.ages.get(parameter) is Age.ADDED_TO]
+            stale = [parameter for parameter in moved if self.reused.get(parameter)]
             self.stale = self.stale or (self._stale_report(stale, step) if stale else None)
             self.held |= {parameter: parameter._data for parameter in moved}
-            self.ages |= dict.fromkeys(moved, Age.APPLIED)
+            self.reused |= dict.fromkeys(moved, False)
         if (moved and not self.leftover) or self.stale and moved or step > self.since + LONGEST_WAIT:
             self.let_go()
 
     def let_go(self) -> None:
-        self.held, self.ages = {}, {}
+        self.held, self.reused = {}, {}
 
     def look_at_gradients(self) -> None:
         """Just before a backward pass. A GAN's generator leaves gradients in its critic, but they are zeroed unused."""
         holding = {parameter for parameter in self.cast.parameters if _holds_gradient(parameter)}
         self.discarded += bool(self.held and not holding and not self.count)
-        if self.ages:
-            self.ages = {parameter: Age.ADDED_TO for parameter in self.ages if parameter in holding}
-            self.held = self.held if self.ages else {}
+        if self.reused:
+            self.reused = {parameter: True for parameter in self.reused if parameter in holding}
+            self.held = self.held if self.reused else {}
         self.leftover = bool(holding)
 
     def _measure(self, moved: list[Tensor], step: int) -> None:
@@ -127,7 +120,7 @@ class Updates:
         layer = max(ratios, key=ratios.__getitem__)
         update = Update(statistics.median(ratios.values()), ratios[layer], layer, step)
         self.recent.append(update)
-        self.first, self.largest = self.first or update, max(self.largest, update.largest)
+        self.first, self.last_sizable = self.first or update, self.last_sizable if update.largest < SMALL else step
         self.first_wild = self.first_wild or (update if update.ratio > WILD else None)
 
     def _stale_report(self, stale: list[Tensor], step: int) -> Report:
@@ -137,12 +130,12 @@ class Updates:
         fix = "call optimizer.zero_grad() after each optimizer.step(), or before backward()"
         return Report("stale gradient", summary, "backward", self.line, details, fix, layer_name(names[0]), step)
 
-    def learning_rate(self, loss: Curve, peak: float, steps: int, starved: bool) -> Report | None:
+    def learning_rate(self, loss: Curve, steps: int, starved: bool) -> Report | None:
         """The size of the updates accuses, and the loss must bear it out: Adam's first steps are large, and fine.
 
         Layers that are `starved` of gradient show the harm of large updates, and explain small ones.
         """
-        (early, late), first = loss.ends(), abs(loss.first)
+        (early, late), first, peak = loss.ends(), abs(loss.first), loss.peak
         wild, usual = self.first_wild, sorted(self.recent)[len(self.recent) // 2] if self.recent else None
         # A loss that can be negative, as a policy gradient's, does not measure progress.
         stuck = steps >= 20 and 0 < 0.9 * first <= late and not any(value < 0 for _, value in loss.points)
@@ -153,22 +146,30 @@ class Updates:
             return self._rate_report(wild, "large", f"the loss went from {number(loss.first)} up to {number(peak)}")
         if usual and usual.ratio > LARGE and (blew_up or (stuck and late > 1.1 * first)):
             return self._rate_report(usual, "large", f"the loss has gone from {number(loss.first)} to {number(late)}")
-        if usual and self.first and steps >= 10 and self.largest < SMALL and not late < early - 0.05 * abs(early):
+        # A schedule may take the rate away long before the end. At a minimum, no gradient is left to follow.
+        spent = self.last_sizable < steps / 5 and max(self._rates(), default=1) < 1e-6
+        small = (spent or not self.last_sizable) and self.first_uses and not starved
+        if small and self.first and steps >= 10 and not late < early - 0.05 * abs(early):
             warming_up = self.recent[-1].largest > 3 * self.first.largest
             evidence = f"in {steps:,} steps the loss has gone from {number(early)} to {number(late)}"
-            return None if warming_up or starved else self._rate_report(self.first, "small", evidence)
+            return None if warming_up else self._rate_report(self.recent[-1], "small", evidence)
         return None
+
+    def _rates(self) -> list[float]:
+        return [float(rate) for p, rate in self.cast.rates().items() if p in self.cast.parameters and rate is not None]
 
     def _rate_report(self, update: Update, size: str, evidence: str) -> Report:
         summary = (
             f"The updates are too {size} for the weights: one step changes {update.layer} "
             f"by {number(update.largest)} times its size, where about 0.001 is usual."
         )
-        rates = [rate for p, rate in self.cast.rates().items() if p in self.cast.parameters and rate is not None]
-        fix = "lower the learning rate" if size == "large" else "raise the learning rate"
-        fix += f", which is {number(float(max(rates)))}," if rates else ""
-        fix += " by a factor of 10 at a time"
-        return Report("learning rate", summary, None, self.line, [evidence], fix, update.layer, update.step)
+        return self._blame_rate(summary, "lower" if size == "large" else "raise", [evidence], update.layer, update.step)
+
+    def _blame_rate(self, summary: str, way: str, details: list[str], layer: str | None, step: int) -> Report:
+        now = f", which is {number(max(rates))}," if (rates := self._rates()) else ""
+        place = self.cast.place_of_optimizer(layer) or self.line
+        fix = f"{way} the learning rate{now} by a factor of 10 at a time"
+        return Report("learning rate", summary, None, place, details, fix, layer, step)
 
     def not_trained(self, steps: int, ended: bool) -> Report | None:
         cast, rates = self.cast, self.cast.rates()
@@ -183,12 +184,16 @@ class Updates:
             idle = [model for model in cast.models if all(p in self.unmoved for p in model.parameters())]
             aside = {parameter for model in idle for parameter in model.parameters()}
             still = [parameter for parameter in still if parameter not in aside]
-        ungraded = set(self.ungraded)
+        ungraded = {parameter for parameter in self.ungraded if isinstance(parameter, Parameter)}
         graded = [parameter for parameter in still if parameter not in ungraded]
         if outside := [p for p in graded if p not in rates and p in self.first_uses and (rates or self.count)]:
-            return left_out([cast.parameters[p] for p in outside], self.first_uses[outside[0]] or self.line)
-        if graded and not self.count and len(self.unmoved) == len(self.met):
-            return self._nothing_moves(steps, [rates.get(parameter) for parameter in graded])
+            return left_out(cast, outside, self.first_uses[outside[0]] or self.line)
+        if self.first_uses and graded and not self.count and len(self.unmoved) == len(self.met):
+            summary = f"No parameter has changed in {steps:,} backward passes, although they get gradients."
+            if max(self._rates(), default=1) < 1e-6:
+                return self._blame_rate(summary, "raise", [], None, 1)
+            fix = "call optimizer.step() after backward() and before zero_grad(); by hand, write w -= lr * w.grad"
+            return Report("not trained", summary, None, self.line, (), fix, step=1)
         if missed := [parameter for parameter in still if parameter in ungraded]:
             names = [cast.parameters[parameter] for parameter in missed]
             summary = f"No gradient has reached {listed(names)} in {steps:,} backward passes."
@@ -202,19 +207,12 @@ class Updates:
             return Report("not trained", summary, None, self.line, (), fix, layer_name(names[0]))
         return None
 
-    def _nothing_moves(self, steps: int, rates: list[float | None]) -> Report:
-        summary = f"No parameter has changed in {steps:,} backward passes, although they get gradients."
-        if rates[0] is not None and rates[0] < 1e-6:
-            fix = f"raise the learning rate, which is {number(float(rates[0]))}"
-            return Report("learning rate", summary, None, self.line, (), fix, step=1)
-        fix = "call optimizer.step() after backward() and before zero_grad(), on an optimizer of this very model"
-        return Report("not trained", summary, None, self.line, (), fix, step=1)
 
-
-def left_out(names: list[str], line: Line | None) -> Report:
+def left_out(cast: Cast, parameters: list[Tensor], line: Line | None) -> Report:
+    names = [cast.parameters[parameter] for parameter in parameters]
     summary = f"No optimizer moves {listed(names)}, although gradients arrive there."
-    fix = (
-        "give the optimizer model.parameters(), after the last layer is added or replaced. "
-        "If they are meant to stay, call .requires_grad_(False), which also saves time"
-    )
+    fix = "give the optimizer model.parameters(), after the last layer is added or replaced"
+    if parameters[0] in cast.unregistered:
+        fix = "model.parameters() misses them: make each an nn.Parameter, and an attribute of its module"
+    fix += ". If they are meant to stay, call .requires_grad_(False), which also saves time"
     return Report("not trained", summary, None, line, (), fix, layer_name(names[0]))

@@ -22,7 +22,7 @@ from .listener import Backward, Call, Lines, Listener, Saved, save_graph, trace_
 from .rehearsals import Piece, Rehearsal, stand_ins_for
 from .scene import Scene, key_of, tensor_of
 
-LONGEST_GAP = 500  # steps between samples. Before that, each gap is half of the steps so far
+LONGEST_GAP = 500  # steps between samples. Before that, each gap is as long as the run so far
 JUMP = 10  # a loss or a gradient this many times larger than any before gets a close look at once
 WHOLE = 1 << 16  # a larger gradient is probed for NaN, and not read in full
 
@@ -37,7 +37,7 @@ class Watcher(Listener):
         self.next_sample = 1
         self.loss_limit = self.squares_limit = 0.0
         self.in_backward = False
-        self.recorded: set[int] = set()  # the models of which one call has run under a tracer
+        self.recorded: set[tuple[int, bool]] = set()  # the models and modes in which one call has run under a tracer
         self.compiles = False  # whether any compiled function has been called
         self.pieces: deque[Piece] = deque(maxlen=16)  # since the last backward pass
         self.speed_up = 1.0  # roughly, of a compiled step over its rehearsal
@@ -77,7 +77,7 @@ class Watcher(Listener):
             self.pieces.clear()
 
     def _sample(self, roots: Sequence[Node], saved: Saved, found: dict[Node, Tensor], due: bool) -> None:
-        steps, compiled = self.examiner.steps, self.rehearsal.running
+        steps = self.examiner.steps
         with _harmless():
             self.lines.note(bool(self.pieces))
             trace = trace_of_saved(roots, saved, stand_ins_for(self.pieces, saved, self.rehearsal))
@@ -86,46 +86,53 @@ class Watcher(Listener):
             grads = {owner: grad._data for node, grad in found.items() if (owner := tensor_of(node)) is not None}
             self.examiner.examine(Scene(trace, self.cast, grads))
             self.updates.hold(steps, users_line())
-            if compiled := compiled or bool(self.pieces):  # the smaller the arrays, the more Python's share was
+            if self.rehearsal.running or self.pieces:  # the smaller the arrays, the more Python's share was
                 self.speed_up = 1 + min(50_000 * len(trace.values) / sum(value.size + 1 for value in trace.values), 40)
         if due:
-            gap = steps if compiled and steps > 4 else steps // 2
-            gap = min(gap, int(LONGEST_GAP * self.speed_up))
+            gap = min(steps, int(LONGEST_GAP * self.speed_up))
             unconfirmed = 1 in self.examiner.sightings.values()
             self.next_sample = steps + max(gap // 10 if unconfirmed else gap, 1)
         if not self.rehearsal.running:
             self.after_sample()
 
     def module(self, module: Any, run: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        rehearsing, key, grad_enabled = self.rehearsal.running, key_of(module), local.state.grad_enabled
-        if self.outer is not None and not rehearsing:
+        if self.outer is not None and not self.rehearsal.running:
             run = functools.partial(self.outer.module, module, run)
-        if key not in self.cast.modules or self.in_backward:
+        if (key := key_of(module)) not in self.cast.modules or self.in_backward:
             return run(args, kwargs)
-        if rehearsing:
+        known = (key, module.training) in self.recorded
+        result = run(args, kwargs) if known else self._first_call(module, run, args, kwargs)
+        if self.rehearsal.running:
             self.rehearsal.modules.append(module)
         else:
-            self.modes.called(module, args, grad_enabled, self.examiner.steps)
-        if key in self.recorded or not grad_enabled:
+            self.modes.called(module, args, local.state.grad_enabled, self.examiner.steps)
+        return result
+
+    def _first_call(self, module: Module, run: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A tracer would keep compiled layers from replaying. After the first step we know whether there are any."""
+        if not self.examiner.steps or (module.training and not local.state.grad_enabled):
             return run(args, kwargs)
-        # A tracer would keep compiled layers from replaying. After the first step we know whether there are any.
-        if self.examiner.steps and not self.compiles:
+        if not local.state.grad_enabled and not self.modes.may_ignore_eval(module):
+            self.recorded.add((key_of(module), False))
+            return run(args, kwargs)
+        if not self.compiles:
             return self._record(module, run, args, kwargs)
-        if self.examiner.steps:
-            with self.rehearsal.undone(module, args, kwargs):
-                self._record(module, run, args, kwargs)
+        with self.rehearsal.undone(module, args, kwargs):
+            self._record(module, run, args, kwargs)
         return run(args, kwargs)
 
     def _record(self, module: Module, run: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Make the call under a tracer, which also sees the ops that need no gradient."""
-        self.recorded.add(key_of(module))
+        self.recorded.add((key_of(module), module.training))
         recorder = Recorder()
         given = [recorder.entry_of(tensor) for tensor in tensors_in((args, kwargs))[:1]]
         result = recorder.run(lambda: run(args, kwargs))
         if tensors_in(result):
             with _harmless():
                 recorder.finish(result, [], self.cast.model)
-                self.examiner.examine_call(recorder, given)
+                self.modes.recorded(module, recorder.trace)
+                if local.state.grad_enabled:
+                    self.examiner.examine_call(recorder, given)
         return result
 
 
