@@ -1,6 +1,7 @@
 """Memory kept and work done at ten times the size, counted in bytes and in calls, not on the clock."""
 
 import copy
+import ctypes
 import pickle
 import subprocess
 import sys
@@ -148,6 +149,16 @@ def test_numpy_makes_one_copy_of_a_part_that_is_taken_again_and_again():
     first, second = table[:100].numpy(), table[100:200].numpy()
     table[0] = -1
     assert (first[0, 0], second[0, 0], table[:100].numpy()[0, 0]) == (0, 1e5, -1)
+
+
+@pytest.mark.parametrize("size", [100, 2_000_000])
+@pytest.mark.parametrize("part", [lambda x: x, lambda x: x[::3], lambda x: x[1:].detach()])
+def test_a_library_that_ignores_read_only_spoils_no_later_numpy(size, part):
+    x, spoilt = tl.zeros(3 * size), []
+    for _ in range(6):
+        spoilt.append(part(x).numpy())
+        assert not spoilt[-1].any()
+        ctypes.memset(spoilt[-1].ctypes.data, 1, 4)  # as a write to torch.from_numpy(...) does
 
 
 def test_numpy_of_one_number_expanded():

@@ -142,3 +142,56 @@ class Twins(RuleBasedStateMachine):
 
 TestTwins = Twins.TestCase
 TestTwins.settings = settings(max_examples=30 * settings().max_examples, stateful_step_count=40)
+
+
+RECORDED_VIEWS = ["row", "tail", "every other", "transpose", "reshape", "diagonal", "a long way", "detach", "Tensor"]
+RECORDED_WRITES = {
+    "scale": lambda library, x, value: x.mul_(2),
+    "add": lambda library, x, value: x.add_(value),
+    "copy": lambda library, x, value: x.copy_(value),
+    "row": lambda library, x, value: x.__setitem__(0, value),
+    "list": lambda library, x, value: x.__setitem__([-1], value),
+    "index_add_": lambda library, x, value: x.index_add_(0, library.tensor([0]), x[:1] * 2),
+    "data": lambda library, x, value: x.data.add_(1),
+    "become a view": lambda library, x, value: library.nn.Parameter(x).data.add_(1),
+}
+
+
+class TwinGradients(RuleBasedStateMachine):
+    """The same while the graph records. Then every tensor sends its twin's gradient to the one leaf."""
+
+    @initialize(side=st.sampled_from([2, 4, 12]))
+    def start(self, side):
+        values = np.arange(side * side, dtype="f8").reshape(side, side)
+        self.leaves = [library.tensor(values, requires_grad=True) for library in (tl, torch)]
+        self.pairs = [[leaf * 1 for leaf in self.leaves], [leaf.detach() * 2 for leaf in self.leaves]]
+
+    def pick(self, number):
+        return self.pairs[-1 - number % len(self.pairs)]
+
+    @rule(number=any_one, how=st.sampled_from([*RECORDED_VIEWS, "clone", "rows"]))
+    def derive(self, number, how):
+        ours, theirs = self.pick(number)
+        if how != "diagonal" or theirs.ndim == 2:
+            twin = DERIVED[how](torch, theirs)
+            if twin.ndim and twin.numel():
+                self.pairs.append([DERIVED[how](tl, ours), twin])
+
+    @rule(number=any_one, other=any_one, how=st.sampled_from(list(RECORDED_WRITES)))
+    def write(self, number, other, how):
+        for library, x, source in zip((tl, torch), self.pick(number), self.pick(other), strict=True):
+            RECORDED_WRITES[how](library, x, source.mean())
+
+    def teardown(self):
+        for ours, theirs in getattr(self, "pairs", ()):
+            np.testing.assert_allclose(ours.numpy(force=True), theirs.numpy(force=True), atol=1e-9)
+            assert ours.requires_grad == theirs.requires_grad
+            if theirs.requires_grad:
+                weights = np.cos(np.arange(theirs.numel())).reshape(theirs.shape)
+                (found,) = tl.autograd.grad(ours, self.leaves[0], tl.tensor(weights), retain_graph=True)
+                (wanted,) = torch.autograd.grad(theirs, self.leaves[1], torch.tensor(weights), retain_graph=True)
+                np.testing.assert_allclose(found.numpy(), wanted.numpy(), atol=1e-9)
+
+
+TestTwinGradients = TwinGradients.TestCase
+TestTwinGradients.settings = settings(max_examples=5 * settings().max_examples, stateful_step_count=25)

@@ -20,6 +20,7 @@ from ..engine.tensor import Tensor
 from ..engine.views import path_of, storage_of
 from ..tree import tree_map
 
+CHECKED = 1 << 25  # elements; comparing this many takes a few hundredths of a second
 READ_ONLY = (
     "the result of .numpy() is read-only, because it shares no memory with the tensor. For an array to change, use "
     ".numpy().copy(); to change the tensor, write to it: x[...] = values, or x.copy_(values)"
@@ -62,14 +63,14 @@ class SharedCopy:
     """The copy of one version of some values. It goes with its last user, unless a loop keeps asking for it."""
 
     def __init__(self, version: int) -> None:
-        self.version, self.made = version, 0
+        self.version, self.made, self.reused = version, 0, 0
         self.get: Callable[[], Array | None] = lambda: None
         # Those of its parts that are in use, by the steps to them: `X[:, 0].numpy()` makes a new view each time.
         self.parts: weakref.WeakValueDictionary[str, Array] | None = None
 
-    def of(self, make: Callable[[], Array]) -> Array:
+    def of(self, data: Array, make: Callable[[], Array]) -> Array:
         copy = self.get()
-        if copy is None:
+        if copy is None or self.is_spoilt(copy, data):
             copy = make()
             self.made += 1
             self.get = weakref.ref(copy) if self.made <= 3 else lambda: copy
@@ -79,9 +80,20 @@ class SharedCopy:
         if self.parts is None:
             self.parts = weakref.WeakValueDictionary()
         key = repr([(id(op), options) for op, options in steps])
-        if (copy := self.parts.get(key)) is None:
+        if (copy := self.parts.get(key)) is None or self.is_spoilt(copy, data):
             copy = self.parts[key] = data.copy()
         return copy
+
+    def is_spoilt(self, copy: Array, data: Array) -> bool:
+        """Whether a library has written to the copy, read-only though it is. A long loop checks ever more rarely."""
+        self.reused += 1
+        if self.reused * copy.size > CHECKED and self.reused.bit_count() > 1:
+            return False
+        bits = [np.asarray(array).view(f"u{copy.itemsize}") for array in (copy, data)]  # so that NaN equals NaN
+        if all((a == b).all() for a, b in np.nditer(bits, ["external_loop", "buffered"], buffersize=1 << 13)):
+            return False
+        self.reused = 0
+        return True
 
 
 def _copy_of(tensor: Tensor, data: Array) -> Array:
@@ -91,10 +103,11 @@ def _copy_of(tensor: Tensor, data: Array) -> Array:
         storage, steps = storage_of(tensor), steps_of(path_of(tensor))
         whole = storage.exported = storage.exported or SharedCopy(storage.version)
         if 2 * data.size > storage.data.size:
-            return follow(whole.of(lambda: np.array(storage.data, order="C")), steps)
+            return follow(whole.of(storage.data, lambda: np.array(storage.data, order="C")), steps)
         if tensor._exported is None or tensor._exported.version != storage.version:
             tensor._exported = SharedCopy(storage.version)
-        return tensor._exported.of(lambda: whole.part(steps, tensor._shown))
+        data = tensor._shown
+        return tensor._exported.of(data, lambda: whole.part(steps, data))
 
 
 def numpy(self: Tensor, *, force: bool = False) -> np.ndarray[Any, Any]:
