@@ -14,6 +14,7 @@ NOT_OPS = {
     *("backward", "register_hook", "retain_grad", "requires_grad_", "type", "vmap"),
     *("cpu", "cuda", "pin_memory", "to_sparse"),
     *("is_complex", "get_num_threads", "set_default_device", "set_printoptions"),
+    *("get_device", "set_default_tensor_type"),
     # tests/ops/test_ported_scripts.py tests these.
     *("squeeze_", "unsqueeze_", "transpose_", "t_", "new"),
     *("set_num_threads", "set_float32_matmul_precision", "use_deterministic_algorithms"),

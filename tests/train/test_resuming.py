@@ -101,7 +101,7 @@ def assert_resumes(kind, name, run):
 def test_none_is_left_out():
     schedulers = {name for name, kind in vars(S).items() if isinstance(kind, type) and issubclass(kind, S.LRScheduler)}
     assert {name for name in schedulers if name[0] != "_"} - {"LRScheduler"} <= SCHEDULES.keys()
-    assert set(optim.__all__) - {"Optimizer", "lr_scheduler"} == OPTIMIZERS.keys()
+    assert set(optim.__all__) - {"Optimizer", "lr_scheduler", "swa_utils"} == OPTIMIZERS.keys()
 
 
 @pytest.mark.parametrize("name", SCHEDULES)
