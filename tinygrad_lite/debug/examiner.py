@@ -13,6 +13,7 @@ from ..recording.recorder import Recorder
 from ..recording.trace import Entry
 from .curves import Curve, overfitting
 from .gradient import why_missing
+from .listener import users_line
 from .mistakes import broadcast, double_softmax
 from .mixing import mixed_samples, mixed_without_a_model
 from .modes import Modes
@@ -113,7 +114,7 @@ class Examiner:
     def keep(self, report: Report | None) -> bool:
         """The first report of each cause stays."""
         if report is not None:
-            self.found.setdefault(report.cause, replace(report, step=self.steps))
+            self.found.setdefault(report.cause, replace(report, step=self.steps, where=report.where or users_line()))
         return report is not None
 
     def findings(self, ended: bool) -> list[Report]:

@@ -45,7 +45,9 @@ def mixed_samples(trace: Trace, given: Sequence[Entry], results: Sequence[Entry]
     if output.size == 1:  # it returns only its loss
         before = trace.everything[: trace.everything.index(output)]
         output = next((value for value in reversed(before) if value.node and value.op and value.size > 1), output)
-    while batch.op is not None and batch.op.is_view and sorted(batch.shape) == sorted(batch.inputs[0].shape):
+    while batch.op is not None and batch.op.is_view and batch.size == batch.inputs[0].size:
+        if len(batch.shape) != len(batch.inputs[0].shape):
+            break
         batch = batch.inputs[0]
     found = None
     for axis, count in enumerate(batch.shape[:2]):

@@ -52,8 +52,6 @@ class Modes:
             self.stubborn |= dropping | {key_of(model)}
 
     def called(self, module: Module, args: tuple[Any, ...], grad_enabled: bool, step: int) -> None:
-        if key_of(module) not in self.cast.modules:
-            return
         self._move_to(step)
         self.logged, self.unconfirmed = self.logged or self.unconfirmed, None
         self.calls += 1
@@ -62,7 +60,7 @@ class Modes:
             return
         if (self.last or not grad_enabled) and len(self.inputs) < MOST_INPUTS:
             self.inputs[_fingerprint(module, args)] += 1
-        self.last = module, users_line()
+        self.last = module, None if grad_enabled else users_line()
         self.idle = self.idle if grad_enabled else self.last
 
     def _move_to(self, step: int) -> None:
@@ -79,7 +77,7 @@ class Modes:
         self._move_to(step)
         self.logs_validation = True
         if self.last is not None and self.logged is None and not self._on_purpose():
-            self.unconfirmed = self._report(*(self.idle or self.last))
+            self.unconfirmed = self._report(*(self.idle or (self.last[0], users_line())))
             self.logged = self.unconfirmed if self.idle else None
 
     def finding(self, steps: int) -> Report | None:
@@ -113,9 +111,10 @@ class Modes:
         return module.training or key_of(module) in self.stubborn
 
     def _effect(self, module: Module) -> str | None:
+        if key_of(module) in self.stubborn & self.dropping:
+            return "dropout ignores eval(), unless you pass it training=self.training"
         if not module.training:
-            stays = key_of(module) in self.stubborn & self.dropping
-            return "dropout ignores eval(); pass it training=self.training" if stays else None
+            return None
         if isinstance(module, BatchNorm1d | BatchNorm2d | BatchNorm3d) and module.track_running_stats:
             return "batch norm uses the validation batch's statistics, and learns them"
         drops = any(kind.__module__ == Dropout.__module__ for kind in type(module).__mro__) and vars(module).get("p")

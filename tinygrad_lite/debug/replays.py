@@ -18,7 +18,7 @@ from .examiner import Examiner
 from .listener import Call
 from .rehearsals import Journal, Piece, live_nodes, longest_journal
 from .report import Report
-from .scene import size_of
+from .scene import key_of, size_of
 from .watcher import Watcher, as_number
 
 LONGEST_JOURNAL = 128  # steps between checkpoints, times the speed-up
@@ -80,7 +80,8 @@ class CompiledWatcher(Watcher):
                 self.pieces.append(Piece(function, args, kwargs, nodes))
             if self.modes.calls == calls and local.state.scope is None:  # we did not hear what it called
                 for model in [function] if isinstance(function, Module) else habits.models:
-                    self.modes.called(model, args, any(nodes), steps)
+                    if key_of(model) in self.cast.modules:
+                        self.modes.called(model, args, any(nodes), steps)
         return result
 
     def _begin_journal(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

@@ -79,12 +79,9 @@ class Cast:
         self._discover_tensors(trace)
 
     def _discover_models(self, trace: Trace) -> None:
-        ran = [
-            module for value in {value.path: value for value in trace.values}.values() for module in modules_of(value)
-        ]
-        new = [
-            module for module in ran if key_of(module) not in self.modules and any(True for _ in module.parameters())
-        ]
+        ran = [group.module for path in {value.path: 0 for value in trace.values} for group in path]
+        new = [module for module in ran if module is not None and key_of(module) not in self.modules]
+        new = [module for module in new if any(True for _ in module.parameters())]
         if not new or len(self.models) >= MOST_MODELS:
             return
         # A model whose layers are called one by one never runs itself, so look among the user's variables first.
@@ -98,7 +95,7 @@ class Cast:
                 self._add(model, f"{label}#{len(self.models) + 1}" if taken else label)
 
     def _discover_tensors(self, trace: Trace) -> None:
-        """Those that a model uses but does not register, or that an optimizer holds; and all, if no model's are trained."""
+        """All, if no model is trained. Otherwise those that a model does not register, or that an optimizer holds."""
         leaves = {value: leaf for value in trace.values if (leaf := owner_of(value)) is not None}
         new = {value: leaf for value, leaf in leaves.items() if leaf not in self.parameters}
         if not new or self.looked_for_tensors > MOST_MODELS:
@@ -148,9 +145,8 @@ def _within_reach(namespaces: list[Mapping[str, Any]]) -> list[tuple[str, object
     """The user's variables, and the attributes of `self`."""
     found = [pair for variables in namespaces for pair in list(variables.items()) if pair[0][0] not in "_@"]
     holders = [thing for name, thing in found if name == "self"]
-    return [pair for pair in found if pair[0] != "self"] + [
-        pair for holder in holders for pair in getattr(holder, "__dict__", {}).items()
-    ]
+    attributes = [pair for holder in holders for pair in getattr(holder, "__dict__", {}).items()]
+    return [pair for pair in found if pair[0] != "self"] + attributes
 
 
 def owner_of(value: Entry) -> Tensor | None:
@@ -203,17 +199,13 @@ class Scene:
         # For each value, the latest op on the way to it that uses a parameter, and that parameter.
         self.source: dict[Entry, tuple[Entry, Entry]] = {}
         self.uses: list[tuple[Entry, Entry]] = []  # all those ops, in order
+        self.uses_of: dict[Entry, list[Entry]] = {}  # the same for each parameter, in the order of first use
         self.learns: set[Entry] = set()  # the values on the way to such an op
         for value in trace.values:
             self._place(value, grads)
         for value in reversed(trace.values):
             if value in self.learns or self.source.get(value, (None,))[0] is value:
                 self.learns.update(value.inputs)
-        # For each parameter, all the ops that use it. The parameters are in the order of their first use.
-        self.uses_of: dict[Entry, list[Entry]] = {}
-        for value, _ in self.uses:
-            for operand in filter(self.parameters.__contains__, value.inputs):
-                self.uses_of.setdefault(base_of(operand), []).append(value)
         self.cast.name_layers(self.trace)
 
     def _place(self, value: Entry, grads: Mapping[Tensor, Array] | None) -> None:
@@ -227,9 +219,11 @@ class Scene:
         elif value.op is not None and value.op.is_view and value.inputs[0] in self.parameters:
             self.parameters[value] = self.parameters[value.inputs[0]]
         elif value.node is not None:
-            if parameter := next((operand for operand in value.inputs if operand in self.parameters), None):
-                self.source[value] = value, base_of(parameter)
-                self.uses.append(self.source[value])
+            if used := [base_of(operand) for operand in value.inputs if operand in self.parameters]:
+                self.source[value] = value, used[0]
+                self.uses.append((value, used[0]))
+                for parameter in used:
+                    self.uses_of.setdefault(parameter, []).append(value)
             elif earlier := [self.source[operand] for operand in value.inputs if operand in self.source]:
                 self.source[value] = min(earlier, key=lambda use: use[0].node.order if use[0].node else 0)
 

@@ -40,8 +40,7 @@ def _differs(before: Array, now: Array) -> bool:
 
 
 def _holds_gradient(parameter: Tensor) -> bool:
-    grad = parameter.grad
-    return grad is not None and bool(np.any(grad._data.flat[:64]) or np.any(grad._data))
+    return (grad := parameter.grad) is not None and bool(grad._data.flat[:64].any() or grad._data.any())
 
 
 class Updates:
@@ -75,9 +74,6 @@ class Updates:
         self.ungraded += new
         self.held = {parameter: parameter._data for parameter in self.cast.parameters if parameter.requires_grad}
         self.since, self.line = step, line
-
-    def note_gradients(self) -> None:
-        self.ungraded = [parameter for parameter in self.ungraded if parameter.grad is None]
 
     def look_at_parameters(self, step: int) -> None:
         """At any time, but not twice in the course of one update."""

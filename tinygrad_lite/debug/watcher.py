@@ -68,7 +68,7 @@ class Watcher(Listener):
                 if due or "nan" not in examiner.found:
                     self._sample(roots, saved, found, due)
             if updates.ungraded:
-                updates.note_gradients()
+                updates.ungraded = [parameter for parameter in updates.ungraded if parameter.grad is None]
             if examiner.steps + 1 >= self.next_sample:
                 self.lines.note(True)
         elif not examiner.steps:
