@@ -240,6 +240,13 @@ def test_zeros_are_readable(visit, scheme):
     assert (max(ink, paper) + 0.05) / (min(ink, paper) + 0.05) >= 4.5
 
 
+def test_no_number_of_a_small_grid_is_cut_off(visit):
+    x = tl.full((2, 4), -1.2e-10, requires_grad=True)
+    page = visit(viz.steps(lambda: x.sin().sum()).html(), **PHONE)
+    page.keyboard.press("End")
+    assert set(page.locator("figure").evaluate_all("all => all.map(f => f.scrollWidth - f.clientWidth)")) == {0}
+
+
 def test_names_are_shown_as_typed(visit):
     weights = {name: leaf(1) for name in AWKWARD}
     page = visit(viz.steps(sum(weights.values())).html())

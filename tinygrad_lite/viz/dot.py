@@ -39,12 +39,8 @@ class _Writer:
         self.loss = readings.loss_of(diagram.trace)
         self.sizes = Counter(frame for box in diagram.boxes if box.blocks for frame in box.frames)
         folded = any(len(box.results) > 1 or box.is_closed for box in diagram.boxes) and len(diagram.boxes) > 8
-        self.compact = (
-            folded
-            or len(diagram.boxes) > 16
-            and any(box.head.shape for box in diagram.boxes)
-            or any(value.size > 1000 for value in diagram.trace.values)
-        )
+        crowded = len(diagram.boxes) > 16 and any(box.head.shape for box in diagram.boxes)
+        self.compact = folded or crowded or any(value.size > 1000 for value in diagram.trace.values)
         self.largest_grid = SMALL // 8 if self.compact else SMALL
         self.across = direction in ("LR", "RL")
         self.width = 30 if self.across and self.compact else 60
@@ -175,9 +171,7 @@ class _Writer:
 
     def _legend(self) -> str:
         boxes, notes = self.diagram.boxes, list(self.diagram.trace.notes)
-        roles = [
-            role for role in labels.FILLS if role is not EntryRole.EVENT and any(box.head.role is role for box in boxes)
-        ]
+        shown = {box.head.role for box in boxes} - {EntryRole.EVENT}
         coloured = any(
             box.head.stored_grad is not None
             and (len(box.results) > 1 or box.parameters() or as_grid(box.head.data, self.largest_grid) is None)
@@ -188,7 +182,7 @@ class _Writer:
             notes.insert(0, first + (", and each gradient's size from first to last." if coloured else "."))
         if any(map(_hides_more, boxes)):
             notes.insert(0, "A double border has more inside: open it with depth=, or save as .html.")
-        return labels.legend(roles, coloured, notes)
+        return labels.legend([role for role in labels.FILLS if role in shown], coloured, notes)
 
 
 def _hides_more(box: Box) -> bool:

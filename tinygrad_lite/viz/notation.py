@@ -118,9 +118,9 @@ def constant(value: Any) -> ast.expr:
 def _tree(symbol: Symbol, tree_for: Callable[[Symbol], ast.expr]) -> ast.expr:
     """One symbol, given the trees of its operands."""
     if symbol.made is None:
-        return (
-            ast.Name(symbol.name) if symbol.name else _filled_with(symbol) if symbol.shape else constant(symbol.known)
-        )
+        if symbol.name:
+            return ast.Name(symbol.name)
+        return _filled_with(symbol) if symbol.shape else constant(symbol.known)
     op, operands, options = symbol.made
     if op in (MUL, DIV, SUM):  # they need no cast from bool, if the result is a float anyway
         operands = _without_casts(operands)
@@ -282,15 +282,6 @@ def _one_hot(symbol: Symbol, labels: ast.expr, classes: int) -> ast.expr:
     return call("one_hot", labels, *[constant(classes)] * (not implied))
 
 
-def _diagonal(symbol: Symbol, x: ast.expr) -> ast.expr:
-    return call("diagonal", x, **({"dim1": constant(-2), "dim2": constant(-1)} if symbol.ndim > 1 else {}))
-
-
-def _along_the_last(symbol: Symbol, x: ast.expr) -> ast.expr:
-    assert symbol.made is not None
-    return call(symbol.made.op.name, x, dim=constant(-1))
-
-
 WRITERS: dict[Op, Callable[..., ast.expr]] = {
     RESHAPE: _reshape,
     PERMUTE: _permute,
@@ -300,8 +291,8 @@ WRITERS: dict[Op, Callable[..., ast.expr]] = {
     TAKE: lambda symbol, x, *indices: _indexed(x, *indices),
     CAT: lambda symbol, *parts, dim: call("cat", ast.List(list(parts)), dim=constant(dim % symbol.ndim)),
     ONE_HOT: _one_hot,
-    DIAGONAL: _diagonal,
-    **dict.fromkeys((CUMSUM, CUMPROD, PROD), _along_the_last),
+    DIAGONAL: lambda symbol, x: call("diagonal", x, *map(constant, (0, -2, -1) if symbol.ndim > 1 else ())),
+    **{op: lambda symbol, x: call(symbol.made.op.name, x, dim=constant(-1)) for op in (CUMSUM, CUMPROD, PROD)},
     ASSIGN: _changed("set"),
     PUT: _changed("set"),
     ADD_SLICE: _changed("add"),

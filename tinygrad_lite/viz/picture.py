@@ -101,9 +101,7 @@ class Picture:
         if format in ("html", "htm"):
             return self.explorer().save(path)
         if format not in (*FORMATS, "dot", "gv"):
-            raise ValueError(
-                f"cannot tell the format of {str(path)!r}; end the name in .svg, .png, .pdf, .dot or .html"
-            )
+            raise ValueError(f"cannot tell the format of {path.name!r}; use .svg, .png, .pdf, .dot or .html")
         contents = self.render(format) if format in FORMATS else self.source.encode()
         path.write_bytes(contents)
         return path

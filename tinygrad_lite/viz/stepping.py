@@ -68,9 +68,7 @@ class Steps(list[Step]):
             diagram = Diagram(self._outlined, to_fit(self._outlined.root), names=self._chain.names)
             return picture_of(diagram).save(path)
         if format not in ("html", "htm", "txt", "tex"):
-            raise ValueError(
-                f"cannot tell the format of {str(path)!r}; use .html, .txt, .tex, .svg, .png, .pdf or .dot"
-            )
+            raise ValueError(f"cannot tell the format of {path.name!r}; use .html, .txt, .tex, .svg, .png, .pdf, .dot")
         if format == "tex":
             contents = "".join(f"\\[ {step.latex} \\]\n" for step in self)
         else:

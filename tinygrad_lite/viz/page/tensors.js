@@ -154,7 +154,6 @@ function figure(name, array) {
   }
   const { numbers, columns } = unpack(array);
   if (!array.counts && numbers.length <= 64 && columns <= 10 && numbers.length / columns <= 16) {
-    element.classList.toggle("wide", columns > 4);
     element.append(grid(array), ...(numbers.length > 16 ? histogram(array) : []));
   } else {
     element.append(make("div", {}, summaryOf(array)), ...heatMap(array), ...histogram(array), numbersOnRequest(array));
