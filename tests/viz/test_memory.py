@@ -25,6 +25,18 @@ def filled_buffer(length):
     return loss
 
 
+def added_to_by_rows(length):
+    w = tl.ones(1024, requires_grad=True)
+
+    def loss():
+        rows = tl.zeros(length, 1024)
+        for i in range(length):
+            rows[i].add_(w)
+        return rows.sum()
+
+    return loss
+
+
 def read_by_rows(length):
     x = tl.ones(length, 256, requires_grad=True)
     return lambda: sum((2 * x[i]).sum() for i in range(length))
@@ -45,7 +57,7 @@ def peak(look, loss):
 
 
 @pytest.mark.parametrize("look", [viz.steps, debug.explain_nan])
-@pytest.mark.parametrize("make", [filled_buffer, read_by_rows, lstm])
+@pytest.mark.parametrize("make", [filled_buffer, added_to_by_rows, read_by_rows, lstm])
 def test_four_times_the_length_takes_four_times_the_memory(make, look):
     look(make(2))
     assert peak(look, make(80)) < 5.5 * peak(look, make(20))

@@ -16,6 +16,7 @@ from ..engine.op import Kind, Op, Options
 from ..engine.primitives import DETACH, EXPAND, FULL
 from ..engine.state import enable_grad, local
 from ..engine.tensor import Tensor
+from ..engine.views import top_of
 from ..nn import Dropout, Module
 from ..optim import Optimizer
 from ..tree import leaves
@@ -113,7 +114,7 @@ class Recorder(Tracer):
 
     def write(self, target: Tensor, inputs: Sequence[Tensor]) -> None:
         if self.restorer is not None:
-            self.restorer.keep(target)
+            self.restorer.keep(top_of(target))  # not each row that is written to, which would keep a version each
 
     def reveal(self, data: Array, how: str) -> None:
         value = self.made.get(data) or self.trace.holding(data) or Entry(data, EntryRole.INPUT)
