@@ -313,6 +313,11 @@ def test_many_experts_take_three_columns():
     assert int(re.search(r'width="(\d+)pt', svg)[1]) < 1500
 
 
+def test_a_convolution_names_only_its_unusual_settings():
+    conv, x = nn.Conv2d(1, 1, 2, stride=2, bias=False), tl.randn(1, 1, 4, 4)
+    assert viz.steps(lambda: conv(x))[0].forward == "out = conv2d(x, weight, stride=(2, 2))"
+
+
 def test_runs():
     assert find_runs("xababababa", [1] * 10, 3) == [Run(1, 2, 9)]
     assert find_runs("aaaaabcbcbcbc", [1] * 13, 3) == [Run(5, 2, 8), Run(0, 1, 5)]

@@ -92,7 +92,7 @@ def trace_of(
     if parts:
         with Restorer():
             trace.walk_back(hooks=False, parts=True)
-        if any(value.node and value.node.notes and value.node.notes.hooks for value in trace.values):
+        if any(value.has_hooks for value in trace.values):
             trace.notes.append("Gradient hooks were not run. Pass a function that returns the loss to include them.")
     elif trace.losses and all(value.stored_grad is None for value in trace.values):
         trace.notes.append("No gradients yet: call backward() first, or pass a function that returns the loss.")

@@ -134,6 +134,10 @@ class Entry:
     def dtype(self) -> DType:
         return self.stored.dtype  # type: ignore[no-any-return]
 
+    @property
+    def has_hooks(self) -> bool:
+        return bool(self.node and self.node.notes and self.node.notes.hooks)
+
     def differentiable(self) -> list[int]:
         """The positions of the inputs that this op sends a gradient to."""
         parents = self.node.parents if self.node else ()

@@ -124,16 +124,12 @@ class Step:
         summed = f"summed over broadcast {'axes' if len(self.summed_axes) > 1 else 'axis'} {axes}"
         return [summed] * bool(axes) + [f"contribution {self.index} of {self.count}"] * (self.count > 1)
 
-    def numbers(self) -> list[tuple[str, Array, bool]]:
-        """What goes in and what comes out: each with its name, and whether it is a gradient."""
+    def text(self) -> str:
+        """The formula, with the numbers that go in and come out."""
         read = self.operands | dict(list(self.intermediates.items())[-MOST_DEFINITIONS:])
         rows = [(self.source, self.incoming, True), *[(name, array, "∂" in name) for name, array in read.items()]]
-        if self.count > 1:
-            rows.append(("this part", self.contribution, True))
-        return [*rows, (self.target + " so far" * (self.index < self.count), self.total, True)]
-
-    def text(self) -> str:
-        rows = self.numbers()
+        rows += [("this part", self.contribution, True)] if self.count > 1 else []
+        rows.append((self.target + " so far" * (self.index < self.count), self.total, True))
         width = max(len(name) for name, _, _ in rows)
         remarks = f"    ({'; '.join(self.remarks())})" if self.remarks() else ""
         cut, definitions = self._last_definitions()
@@ -198,7 +194,7 @@ class Chain:
             if part is None:  # released: only a leaf's or a small tensor's final gradient is left
                 total = target.stored_grad if seen[target] == counts[target] else None
                 part = total if counts[target] == 1 else None
-            elif seen[target] == counts[target] > 1 and not _has_hooks(target):  # the engine has added them up already
+            elif seen[target] == counts[target] > 1 and not target.has_hooks:  # the engine has added them up already
                 total = target.stored_grad
             else:
                 total = totals[target] = _sum(totals[target], part) if target in totals else part
@@ -249,10 +245,6 @@ class Chain:
         """A Function's backward may return None for an input."""
         parts = self.trace.parts
         return [position for position in value.differentiable() if not parts or (value, position) in parts]
-
-
-def _has_hooks(value: Entry) -> bool:
-    return bool(value.node and value.node.notes and value.node.notes.hooks)
 
 
 def _joined(earlier: Flow | None, flow: Flow) -> Flow:

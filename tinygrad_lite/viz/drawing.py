@@ -35,11 +35,8 @@ def levels_of(trace: Trace) -> int:
 
 def _runs_through_time(value: Entry) -> bool:
     """Whether this is a recurrent layer's op, with steps to show and their gradients still to come."""
-    return (
-        value.op in (RNN_TANH, RNN_RELU, GRU, LSTM)
-        and value.shape[0] > 2
-        and bool(value.node and not value.node.spent or value.line)
-    )
+    has_steps = value.op in (RNN_TANH, RNN_RELU, GRU, LSTM) and value.shape[0] > 2
+    return has_steps and bool(value.node and not value.node.spent or value.line)
 
 
 def diagram_of(subject: Subject, model: Module | None = None, depth: int | None = None) -> Diagram:

@@ -280,9 +280,8 @@ def written(op: Op, operands: Sequence[Symbol], options: Options, shape: Shape, 
     if not operands:
         return _new(op, operands, options, shape, dtype)
     first, shorter = operands[0], None
-    if op is CLONE or op.checks or (op in (RESHAPE, EXPAND) and first.shape == shape):
-        return first
-    if op is PERMUTE and options["order"] == tuple(range(len(shape))):
+    in_order = op is PERMUTE and options["order"] == tuple(range(len(shape)))
+    if op is CLONE or op.checks or in_order or (op in (RESHAPE, EXPAND) and first.shape == shape):
         return first
     if op is RESHAPE:
         shorter = _shorter_reshape(first, shape)

@@ -228,7 +228,6 @@ def call_tree(
     group: Group, operands: list[Entry], names: NameOf, trees: Mapping[Entry, ast.expr], brief: bool = True
 ) -> ast.expr:
     """A call as it was made. One of ours shows the settings that are not its defaults, and any other only tensors."""
-
     argument = functools.partial(_argument, names=names, trees=trees, brief=brief)
     if not group.arguments:  # from a tensor's graph, which does not know the order of the arguments
         read = shortened([argument(value) for value in operands], 2 * LONGEST_LIST)
@@ -263,9 +262,8 @@ def call_tree(
         keywords = {name: thing for name, thing in keywords.items() if _holds_tensors(thing)}
     named = [ast.keyword(str(name), argument(thing)) for name, thing in keywords.items()]
     given = list(map(argument, positional))
-    return ast.Call(
-        ast.Attribute(given.pop(0), group.title) if group.is_method else ast.Name(group.title), given, named
-    )
+    function = ast.Attribute(given.pop(0), group.title) if group.is_method else ast.Name(group.title)
+    return ast.Call(function, given, named)
 
 
 def _argument(thing: Any, names: NameOf, trees: Mapping[Entry, ast.expr], brief: bool) -> ast.expr:

@@ -67,12 +67,11 @@ class Steps(list[Step]):
         if format in (*FORMATS, "dot", "gv"):
             diagram = Diagram(self._outlined, to_fit(self._outlined.root), names=self._chain.names)
             return picture_of(diagram).save(path)
-        if format not in ("html", "htm", "txt", "tex"):
+        if format in ("html", "htm"):
+            return self.explorer().save(path)
+        if format not in ("txt", "tex"):
             raise ValueError(f"cannot tell the format of {path.name!r}; use .html, .txt, .tex, .svg, .png, .pdf, .dot")
-        if format == "tex":
-            contents = "".join(f"\\[ {step.latex} \\]\n" for step in self)
-        else:
-            contents = self._text() + "\n" if format == "txt" else self.html()
+        contents = self._text() + "\n" if format == "txt" else "".join(f"\\[ {step.latex} \\]\n" for step in self)
         path.write_text(contents, encoding="utf-8", errors="backslashreplace")
         return path
 

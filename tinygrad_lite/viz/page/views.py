@@ -71,9 +71,7 @@ class Views:
             "title": diagram.title(box),
             "remarks": remarks,
             "name": next((group.name for group in reversed(calls) if group and group.module is not None), ""),
-            "values": [
-                self.catalogue.value(value, place, is_home=value.op is None or block is not None) for value in shown
-            ],
+            "values": [self.catalogue.value(x, place, is_home=x.op is None or block is not None) for x in shown],
             "code": str(line).replace(line.filename, os.path.basename(line.filename), 1) if line else "",
         }
         if block is not None:
