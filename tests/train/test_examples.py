@@ -1,4 +1,4 @@
-"""Each example, briefly. Its compiled step must really replay."""
+"""Each example, briefly. Its compiled step must really replay, and the watcher must find nothing wrong."""
 
 import re
 import runpy
@@ -7,6 +7,8 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
+
+from tinygrad_lite import debug
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -17,7 +19,9 @@ def run(tmp_path, monkeypatch, capsys, compiled_steps):
 
     def run(name, options, label, picture=None):
         monkeypatch.setattr(sys, "argv", [name, *options.split()])
-        runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+        with debug.watch() as watched:
+            runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+        assert watched.findings == []
         assert picture is None or (tmp_path / f"{name}.{picture}").stat().st_size > 1000
         assert all(step.replays for step in compiled_steps)
         printed = capsys.readouterr().out

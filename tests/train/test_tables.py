@@ -198,3 +198,19 @@ def test_chance_is_seldom_called_a_gain_and_a_real_one_is_found(seeds, samples):
     assert np.mean([Gain.of(runs(0.2), runs(0.2)).within_noise for _ in range(300)]) >= 0.95
     assert "helps" in str(Gain.of(runs(5), runs(0.05)))
     assert "hurts" in str(Gain.of(runs(0.05), runs(5)))
+
+
+def test_scattered_whole_numbers_are_a_measurement(tmp_path):
+    (path := tmp_path / "birds.csv").write_text(text([["wing", "grams"], *[[n % 7, n % 30 * 25] for n in range(120)]]))
+    with pytest.raises(DataError, match="30 different values in 120 rows"):
+        read_table(path, "grams")
+
+
+@pytest.mark.parametrize(("accuracy", "tied"), [(1.0, True), (0.9, False)])
+def test_the_verdict_says_when_the_loss_settled_a_tie(accuracy, tied):
+    def runs(accuracy, loss):
+        scores = [experiments.Score(accuracy, loss)]
+        return [experiments.Run(nn.Identity(), [1], scores, scores, scores, np.zeros(10, bool))]
+
+    verdict = experiments.Study(runs(0.8, 0.3), {0.1: runs(accuracy, 0.2), 0.5: runs(1.0, 0.1)}).verdict
+    assert "the best rate is 0.5." in verdict and ("settled a tie" in verdict) == tied

@@ -188,7 +188,10 @@ def _classes(column: Column, mark: str) -> tuple[list[str], NDArray[np.intp]]:
     names = {cell: f"{numbers[cell]:.15g}" for cell in sorted(numbers, key=lambda cell: numbers[cell])}
     names = names if len(numbers) == len(values) else {cell: cell for cell in values}
     position = {name: at for at, name in enumerate(dict.fromkeys(names.values()))}
-    measured = len(position) > 20 and any(value % 1 for value in numbers.values())
+    # Whole numbers can be measurements too, as grams are. The numbers of classes leave few gaps.
+    gaps = len(numbers) == len(values) > 0 and max(numbers.values()) - min(numbers.values()) > 10 * len(position)
+    scattered = gaps and len(column.cells) < 10 * len(position)
+    measured = len(position) > 20 and (scattered or any(value % 1 for value in numbers.values()))
     if measured or not 2 <= len(position) <= min(MOST_CLASSES, len(column.cells) // 3):
         raise DataError(
             f"column {column.name!r} has {len(position):,} different values in {len(column.cells):,} rows. The target "

@@ -95,7 +95,9 @@ class Study:
         """The answer, in words."""
         if self.diverged:
             return "Training diverged, so there is nothing to compare. Try a lower learning rate."
-        lines = [f"On the validation samples, the best rate is {self.rate:g}."]
+        error = _standing(self.by_rate[self.rate])[1]
+        tied = sum(_standing(runs)[1] == error for runs in (self.without, *self.by_rate.values())) > 1
+        lines = [f"On the validation samples, the best rate is {self.rate:g}." + " Its loss settled a tie." * tied]
         if _standing(self.without) <= _standing(self.by_rate[self.rate]):
             lines = [f"On the validation samples, no rate beat training without dropout. The nearest is {self.rate:g}."]
         before, after = (errors(runs, "test").mean() for runs in (self.without, self.by_rate[self.rate]))

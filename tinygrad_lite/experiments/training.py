@@ -156,7 +156,7 @@ def fit(
                 score, run.mistakes = _examine(run.model, test)
                 run.test.append(score)
                 run.validation += [] if validation is None else [evaluate(run.model, validation)]
-                standing = f"train {run.train[-1].accuracy:.1%}, test {score.accuracy:.1%}"
+                standing = f"accuracy: train {run.train[-1].accuracy:.1%}, test {score.accuracy:.1%}"
                 progress.set_postfix_str(standing)
         if progress.disable:  # a log gets one line
             print(f"{label}: {standing}", file=sys.stderr)
