@@ -180,6 +180,7 @@ class TwinGradients(RuleBasedStateMachine):
     @rule(number=any_one, other=any_one, how=st.sampled_from(list(RECORDED_WRITES)))
     def write(self, number, other, how):
         for library, x, source in zip((tl, torch), self.pick(number), self.pick(other), strict=True):
+            _ = x.grad_fn  # until asked, PyTorch takes a view whose base has joined the graph for a leaf
             RECORDED_WRITES[how](library, x, source.mean())
 
     def teardown(self):
