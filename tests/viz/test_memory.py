@@ -37,6 +37,18 @@ def added_to_by_rows(length):
     return loss
 
 
+def filled_through_its_transpose(length):
+    w = tl.ones(1024, requires_grad=True)
+
+    def loss():
+        rows = tl.zeros(length, 1024)
+        for i in range(1, length):
+            rows.T[:, i] = rows.view(-1).view(length, -1)[i - 1] + w
+        return rows.sum()
+
+    return loss
+
+
 def read_by_rows(length):
     x = tl.ones(length, 256, requires_grad=True)
     return lambda: sum((2 * x[i]).sum() for i in range(length))
@@ -57,7 +69,7 @@ def peak(look, loss):
 
 
 @pytest.mark.parametrize("look", [viz.steps, debug.explain_nan])
-@pytest.mark.parametrize("make", [filled_buffer, added_to_by_rows, read_by_rows, lstm])
+@pytest.mark.parametrize("make", [filled_buffer, added_to_by_rows, filled_through_its_transpose, read_by_rows, lstm])
 def test_four_times_the_length_takes_four_times_the_memory(make, look):
     look(make(2))
     assert peak(look, make(80)) < 5.5 * peak(look, make(20))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from ..tree import leaves
 from .calls import CallStack
 from .names import IN_A_CONTAINER, callers, name_everything
 from .restore import Restorer, variables_of
-from .revisions import Revision, revised
+from .revisions import Rearranged, Revision, revised
 from .trace import BACKWARD, UPDATE, Entry, EntryRole, Group, Line, Trace, held
 
 
@@ -171,6 +172,8 @@ def _hold_only_the_part(value: Entry, result: Tensor) -> None:
         value.stored_args = (whole.stored, *value.stored_args[1:])
         if value.op.is_view and value.size < whole.size:
             value.stored = result._data = result._data.copy()
+        elif value.op.is_view:
+            value.stored = Rearranged(whole.stored, partial(value.op.forward, **value.options), value.stored)
 
 
 def _from_nothing(value: Entry) -> bool:

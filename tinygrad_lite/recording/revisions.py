@@ -6,6 +6,7 @@ take memory in proportion to the square of the buffer's size.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,6 +27,16 @@ class Revision:
         self.changed: int = where.size + 1 + (base.changed if isinstance(base, Revision) else 0)
 
 
+class Rearranged(Revision):
+    """A view of all of a Revision, such as its transpose. `rearrange` makes it from that version's array."""
+
+    __slots__ = ("rearrange",)
+
+    def __init__(self, base: Revision, rearrange: Callable[[Array], Array], like: Array) -> None:
+        self.base, self.rearrange, self.changed = base, rearrange, base.changed
+        self.shape, self.dtype, self.ndim, self.size = like.shape, like.dtype, like.ndim, like.size
+
+
 def rebuilt(stored: Stored) -> Array:
     """The array that `stored` stands for."""
     if not isinstance(stored, Revision):
@@ -36,7 +47,10 @@ def rebuilt(stored: Stored) -> Array:
         stored = stored.base
     array = np.array(stored, order="C")
     for revision in reversed(chain):
-        array.reshape(-1)[revision.where] = revision.values
+        if isinstance(revision, Rearranged):
+            array = np.array(revision.rearrange(array), order="C")
+        else:
+            array.reshape(-1)[revision.where] = revision.values
     return array
 
 

@@ -369,11 +369,12 @@ class _GradientKeeper:
     def observe(self, node: Node, position: int, grad: Array, raw: Array, summed: Array) -> None:
         value, op = self.values[node], node.op
         if value.stored_grad is None:
-            value.stored_grad = revised(grad, *self.sent.pop(value)) if value in self.sent else standalone(grad)
+            alone = sparse(standalone(grad)) if op.is_view else standalone(grad)
+            value.stored_grad = revised(grad, *self.sent.pop(value)) if value in self.sent else alone
         if op.update and position == 0:
             raw = revised(summed, grad, value.stored_grad)
             self.sent[value.inputs[0]], summed = (summed, raw), raw
-        elif op.adds_back and position == 0:
+        elif (op.adds_back or (op.is_view and raw is summed)) and position == 0:
             raw = summed = sparse(summed)
         else:
             raw, summed = (standalone(raw),) * 2 if raw is summed else (standalone(raw), standalone(summed))
