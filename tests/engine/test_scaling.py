@@ -219,6 +219,23 @@ def test_what_other_code_frees_goes_back_to_the_system():
     assert int(subprocess.check_output([sys.executable, "-c", FREEING])) < 30_000_000  # of 240,000,000
 
 
+FREEING_LATER = """
+import numpy as np, tinygrad_lite as tl
+resident = lambda: int(open("/proc/self/statm").read().split()[1]) * 4096
+np.ones(2_000_000)  # once it has freed a block, glibc puts smaller ones on the heap
+before = resident()
+arrays = [np.ones(1_000_000) for _ in range(50)]
+tl.ones(3, requires_grad=True).sum().backward()
+del arrays
+print(resident() - before)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_backward_pass_does_not_hold_the_large_data_that_came_before_it():
+    assert int(subprocess.check_output([sys.executable, "-c", FREEING_LATER])) < 30_000_000  # of 400,000,000
+
+
 LAYOUTS = {
     "short axes": (lambda: tl.full((64, 64, 64, 2), 0.1), (0, 1, 2)),
     "channels first": (lambda: tl.full((5000, 2, 8, 8), 0.1), (0, 2, 3)),

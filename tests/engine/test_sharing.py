@@ -54,6 +54,13 @@ def test_a_parameter_of_a_temporary_is_a_plain_one():
     assert type(stretched) is nn.Parameter and stretched.tolist() == [1, 0]
 
 
+def test_an_einsum_that_only_rearranges_is_a_view():
+    x = tl.ones(2, 2)
+    tl.einsum("ii->i", x).zero_()
+    tl.einsum("ij->ji", x)[0] += 1
+    assert x.tolist() == [[1, 1], [2, 0]]
+
+
 def test_a_snapshot_is_never_shared():
     layer = nn.Linear(1, 1)
     state = layer.state_dict()

@@ -9,7 +9,7 @@ from table.checks import Census, all_close
 
 import tinygrad_lite as tl
 import tinygrad_lite.nn.functional as F
-from tinygrad_lite.engine.dispatch import Tracer
+from tinygrad_lite.engine.tracers import Tracer
 from tinygrad_lite.ops import convolution, interpolation, pooling
 
 

@@ -4,8 +4,8 @@ import numpy as np
 
 import tinygrad_lite as tl
 from tinygrad_lite.engine.backward import Walk
-from tinygrad_lite.engine.dispatch import Tracer
 from tinygrad_lite.engine.grads import seed_for
+from tinygrad_lite.engine.tracers import Tracer
 from tinygrad_lite.engine.views import View
 
 STEP = 1e-6

@@ -193,3 +193,10 @@ def test_a_failed_download_is_one_line_and_leaves_no_file(spoil, cause, requests
     assert f"error: cannot download {TEST_IMAGES}" in last_line
     assert cause in last_line
     assert not (tmp_path / "cache" / "mnist" / TEST_IMAGES).exists()
+
+
+def test_pixels_on_another_scale_get_a_message(tmp_path):
+    images, labels = np.full((3, 28, 28), 16, np.uint8), np.arange(3)
+    np.savez(tmp_path / "digits.npz", x_train=images, y_train=labels, x_test=images, y_test=labels)
+    with pytest.raises(DataError, match="end at 16"):
+        read_mnist(tmp_path / "digits.npz")

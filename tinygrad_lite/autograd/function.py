@@ -12,11 +12,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from ..engine.dispatch import apply, as_operand
+from ..engine.dispatch import apply
 from ..engine.dtypes import DType
 from ..engine.errors import ShapeError
 from ..engine.op import Op, Rule, Shape, Value
 from ..engine.primitives import DETACH, sum_to
+from ..engine.promotion import as_operand
 from ..engine.state import is_grad_enabled, local, no_grad
 from ..engine.tensor import Tensor, wrap
 from ..func.batching import vmap

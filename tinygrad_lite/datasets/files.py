@@ -127,6 +127,8 @@ def _paired(named_images: Named, named_labels: Named) -> Digits:
     if images.dtype.kind not in "biuf" or not -255 <= float(images.min()) <= float(images.max()) <= 255:
         raise DataError(f"{images_name} should hold pixels from 0 to 255, or from 0 to 1")
     if images.min() >= 0 and images.max() > 2:  # resampling can leave scaled pixels a little above 1
+        if images.max() < 64:
+            raise DataError(f"the pixels in {images_name} end at {images.max()}; scale them to end at 255, or at 1")
         return Digits.from_bytes(images, labels)
     if images.dtype.kind == "i" and images.min() < -1:
         raise DataError(f"{images_name} holds negative integers; save the pixels as uint8")

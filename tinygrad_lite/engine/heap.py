@@ -17,17 +17,23 @@ LEAST, MOST = 8 << 20, 256 << 20
 
 _room, _lid = -1, None
 
+if sys.platform == "linux":
+    _libc = ctypes.CDLL(None)
+    _libc.malloc.restype = _libc.sbrk.restype = ctypes.c_void_p
+    _libc.free.argtypes = [ctypes.c_void_p]
+    _CEILING = (_libc.sbrk(ctypes.c_ssize_t(0)) or 0) + MOST  # a block further up would hold others' memory too
+
 
 def keep_room(gradient_bytes: int) -> None:
     """Called after a backward pass. Values, temporaries and updates take a few times as much as its gradients did."""
     global _room, _lid
     if min(3 * gradient_bytes, MOST) <= _room or sys.platform != "linux":
         return
-    libc = ctypes.CDLL(None)
-    libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
     with WRITING:
         _room = min(max(4 * gradient_bytes, LEAST), MOST)
-        libc.free(_lid)
-        *below, _lid = sorted([libc.malloc(BLOCK) or 0 for _ in range(_room // BLOCK)])  # none is ever filled
-        for block in below:
-            libc.free(block)
+        _libc.free(_lid)
+        blocks = [_libc.malloc(BLOCK) or 0 for _ in range(_room // BLOCK)]  # none is ever filled
+        _lid = max([block for block in blocks if block < _CEILING], default=None)
+        for block in blocks:
+            if block != _lid:
+                _libc.free(block)

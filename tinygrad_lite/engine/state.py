@@ -63,9 +63,6 @@ class State:
         self.tracer: Tracer | None = None
         self.watcher: Watcher | None = None
 
-    def quietly(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
-        return quiet().run(function, *args, **options)
-
 
 class _Local(threading.local):
     def __init__(self) -> None:

@@ -11,11 +11,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..engine.backward import Totals, Walk
-from ..engine.dispatch import apply, as_operand
+from ..engine.dispatch import apply
 from ..engine.errors import ShapeError
 from ..engine.graph import Node, ancestors
 from ..engine.op import Kind
 from ..engine.primitives import EXPAND, SUM
+from ..engine.promotion import as_operand
 from ..engine.state import GradMode, enable_grad, is_grad_enabled
 from ..engine.tensor import Tensor, as_tensors, wrap
 from ..tree import rebuild, tree_map

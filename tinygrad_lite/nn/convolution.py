@@ -7,10 +7,11 @@ import operator
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal, TypeAlias, get_args
 
-from ..engine.dispatch import as_int, promote_and_apply
+from ..engine.dispatch import promote_and_apply
 from ..engine.dtypes import DType
 from ..engine.errors import DTypeError, ShapeError
 from ..engine.op import Options, Shape
+from ..engine.promotion import as_int
 from ..engine.tensor import Tensor
 from ..ops.arguments import Device, Size
 from ..ops.convolution import CONV, CONV_TRANSPOSE

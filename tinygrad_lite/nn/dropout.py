@@ -10,10 +10,10 @@ import inspect
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
-from ..engine.dispatch import as_operand
 from ..engine.dtypes import DType, float32
 from ..engine.errors import ShapeError
 from ..engine.op import Shape
+from ..engine.promotion import as_operand
 from ..engine.state import local
 from ..engine.tensor import Tensor
 from ..ops.arguments import axis_of, need_float

@@ -7,9 +7,10 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal, Protocol, TypeAlias, overload
 
-from ..engine.dispatch import apply, as_int
+from ..engine.dispatch import apply
 from ..engine.errors import ShapeError
 from ..engine.op import Op, Options, Shape
+from ..engine.promotion import as_int
 from ..engine.tensor import Tensor
 from ..ops.arguments import Size, ints_of, need_float
 from ..ops.index import positions

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar, Literal, TypeAlias, get_args
 
-from ..engine.dispatch import apply, as_int
+from ..engine.dispatch import apply
 from ..engine.errors import ShapeError
 from ..engine.op import Shape
+from ..engine.promotion import as_int
 from ..engine.tensor import Tensor
 from ..ops.arguments import Size, need_float
 from ..ops.index import pad

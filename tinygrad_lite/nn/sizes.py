@@ -7,9 +7,9 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from ..engine.dispatch import as_int
 from ..engine.errors import ShapeError
 from ..engine.op import Options, Shape
+from ..engine.promotion import as_int
 from ..engine.tensor import Tensor
 from ..ops.arguments import Size
 from ..ops.index import pad

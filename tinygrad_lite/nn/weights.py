@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from ..engine.dispatch import import_data
 from ..engine.paths import steps_of
 from ..engine.primitives import EXPAND
+from ..engine.promotion import import_data
 from ..engine.sharing import why_locked
 from ..engine.state import no_grad
 from ..engine.tensor import Tensor

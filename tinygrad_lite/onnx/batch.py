@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.dispatch import Tracer
 from ..engine.dtypes import DType, int64
 from ..engine.graph import Array
 from ..engine.identity import ArrayMap
 from ..engine.op import Op, Options, Shape
 from ..engine.primitives import CONSTANT
 from ..engine.tensor import Tensor
+from ..engine.tracers import Tracer
 from .graph import Graph, equal
 from .mentions import computed_numbers, mentioned_numbers
 from .recording import BoundModel, ExportError

@@ -10,11 +10,12 @@ import numpy as np
 
 from ..compiler.program import Instruction, constant, depended_on
 from ..compiler.record import ProgramRecorder
-from ..engine.dispatch import Tracer, record
+from ..engine.dispatch import record
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Options
 from ..engine.state import is_grad_enabled, no_grad
 from ..engine.tensor import Tensor, wrap
+from ..engine.tracers import Tracer
 from ..nn import Module
 from ..recording.restore import Restorer
 from ..tree import leaves, rebuild

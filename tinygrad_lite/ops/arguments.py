@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeAlias, TypedDict, TypeVar, Unpack, cast, overload
 
-from ..engine.dispatch import as_int
 from ..engine.dtypes import DType
 from ..engine.errors import DTypeError, OutOfRangeError, ShapeError
 from ..engine.op import Shape
+from ..engine.promotion import as_int
 from ..engine.tensor import Tensor
 
 P = ParamSpec("P")

@@ -8,11 +8,11 @@ from typing import Any, overload
 
 import numpy as np
 
-from ..engine.dispatch import apply, as_operand
+from ..engine.dispatch import apply
 from ..engine.dtypes import SUPPORTED, DType, as_dtype, boolean, get_default_dtype, int64
 from ..engine.errors import DTypeError, OutOfRangeError, ShapeError
 from ..engine.primitives import CAST, DETACH
-from ..engine.promotion import import_data
+from ..engine.promotion import as_operand, import_data
 from ..engine.sharing import alias, plain_class, share
 from ..engine.size import Size
 from ..engine.state import local

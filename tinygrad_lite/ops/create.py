@@ -8,12 +8,13 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
-from ..engine.dispatch import apply, as_operand, import_data, result_dtype
+from ..engine.dispatch import apply
 from ..engine.dtypes import DType, as_dtype, float64, get_default_dtype, int64
 from ..engine.errors import DTypeError, ShapeError
 from ..engine.graph import Array
 from ..engine.op import Shape
 from ..engine.primitives import DETACH, FULL
+from ..engine.promotion import as_operand, import_data, result_dtype
 from ..engine.tensor import Tensor
 from .arguments import Device, Size, check_device, ints_of
 from .index import positions

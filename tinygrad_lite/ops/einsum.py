@@ -7,9 +7,10 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from ..engine.dispatch import apply, as_operand, result_dtype
+from ..engine.dispatch import apply
 from ..engine.errors import ShapeError
 from ..engine.primitives import SUM
+from ..engine.promotion import as_operand, result_dtype
 from ..engine.tensor import Tensor
 from .precision import in_float32
 from .products import matmul
@@ -43,7 +44,9 @@ def _einsum(equation: str, *given: Tensor) -> Tensor:
     while len(terms) > 1:
         terms = _contract_cheapest_pair(terms, wanted)
     tensor, found = _summed(terms[0], set(wanted))
-    return apply(PERMUTE, tensor, order=tuple(map(found.index, wanted)))
+    order = tuple(map(found.index, wanted))
+    # As in PyTorch, an equation that only rearranges one operand gives a view: `einsum("ii->i", x).zero_()`.
+    return permute(tensor, order) if len(given) == 1 else apply(PERMUTE, tensor, order=order)
 
 
 def _labels(text: str, ndim: int) -> list[str]:

@@ -12,12 +12,13 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from ..engine.dispatch import TensorLike, apply, as_operand, binary, promote_and_apply, result_dtype, unary
+from ..engine.dispatch import apply, binary, promote_and_apply, unary
 from ..engine.dtypes import DType, boolean
 from ..engine.errors import DTypeError, ShapeError
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Rule, Value
 from ..engine.primitives import ADD, KEEP, zeros
+from ..engine.promotion import TensorLike, as_operand, result_dtype
 from ..engine.tensor import Tensor
 from .checks import REQUIRE
 from .precision import in_float32, seen_finite

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.dispatch import TensorLike, promote_and_apply
+from ..engine.dispatch import promote_and_apply
 from ..engine.errors import ShapeError
+from ..engine.promotion import TensorLike
 from ..engine.tensor import Tensor
 from .arguments import axis_of
 from .create import meshgrid

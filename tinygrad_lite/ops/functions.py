@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from ..engine.dispatch import TensorLike, apply, as_operand, binary, promote_and_apply, result_dtype, unary
+from ..engine.dispatch import apply, binary, promote_and_apply, unary
 from ..engine.graph import Array
 from ..engine.op import Op, Rule, Value
 from ..engine.primitives import KEEP
+from ..engine.promotion import TensorLike, as_operand, result_dtype
 from ..engine.tensor import Tensor
 from .elementwise import ABS, ISFINITE, MAXIMUM, MINIMUM, WHERE, elementwise, flat
 from .precision import in_float32

@@ -8,12 +8,13 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from ..engine.dispatch import TensorLike, apply, as_int, as_operand, import_data
+from ..engine.dispatch import apply
 from ..engine.dtypes import float16, float32, float64
 from ..engine.errors import DTypeError, OutOfRangeError, ShapeError
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Shape, Value
 from ..engine.primitives import EXPAND, KEEP, RESHAPE, Steps, batch_steps, follow, on_a_copy, with_rank, zeros
+from ..engine.promotion import TensorLike, as_int, as_operand, import_data
 from ..engine.tensor import Tensor
 from .arguments import axis_of, need_integer, numpy_names
 from .checks import REQUIRE

@@ -8,11 +8,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec
 
-from ..engine.dispatch import apply, as_operand
+from ..engine.dispatch import apply
 from ..engine.dtypes import CATEGORY
 from ..engine.errors import DTypeError, ShapeError
 from ..engine.op import Op
 from ..engine.primitives import DETACH
+from ..engine.promotion import as_operand
 from ..engine.sharing import is_shared, share
 from ..engine.state import WRITING, enable_grad, no_grad
 from ..engine.tensor import Tensor

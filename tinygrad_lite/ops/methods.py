@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 import numpy as np
 
 from ..engine import dtypes, grads, views
-from ..engine.dispatch import TensorLike, promote_and_apply
+from ..engine.dispatch import promote_and_apply
 from ..engine.op import Op, Operand, Options
+from ..engine.promotion import TensorLike
 from ..engine.tensor import Tensor, wrap
 from . import (
     arguments,

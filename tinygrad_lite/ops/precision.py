@@ -9,9 +9,10 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from ..engine.dispatch import apply, as_operand, result_dtype
+from ..engine.dispatch import apply
 from ..engine.dtypes import DType, float16, float32
 from ..engine.op import Operand, Value
+from ..engine.promotion import as_operand, result_dtype
 from ..engine.tensor import Tensor
 from ..tree import leaves, tree_map
 

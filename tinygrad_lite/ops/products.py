@@ -7,12 +7,13 @@ import math
 
 import numpy as np
 
-from ..engine.dispatch import TensorLike, apply, as_operand, promote_and_apply, result_dtype
+from ..engine.dispatch import apply, promote_and_apply
 from ..engine.dtypes import float16, float32, float64
 from ..engine.errors import DTypeError, ShapeError
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Value
 from ..engine.primitives import RESHAPE
+from ..engine.promotion import TensorLike, as_operand, result_dtype
 from ..engine.tensor import Tensor
 from .precision import in_float32
 from .shape import diagonal

@@ -14,12 +14,13 @@ from typing import Any, Self, Unpack
 
 import numpy as np
 
-from ..engine.dispatch import apply, as_int, as_operand, import_data
+from ..engine.dispatch import apply
 from ..engine.dtypes import DType, float32, float64, int64
 from ..engine.errors import DTypeError, ShapeError
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Shape, Value
 from ..engine.primitives import ADD, DETACH
+from ..engine.promotion import as_int, as_operand, import_data
 from ..engine.state import WRITING
 from ..engine.tensor import Tensor, wrap
 from ..engine.writes import store

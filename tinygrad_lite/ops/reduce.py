@@ -9,12 +9,13 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from ..engine.dispatch import apply, as_operand
+from ..engine.dispatch import apply
 from ..engine.dtypes import DType, as_dtype, boolean, float64, int64, uint8
 from ..engine.errors import OutOfRangeError
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Operand, Shape, Value, named
 from ..engine.primitives import CAST, EXPAND, KEEP, RESHAPE, SUM, unreduce
+from ..engine.promotion import as_operand
 from ..engine.tensor import Tensor
 from .arguments import Dims, dims_of, need_float, numpy_names
 from .elementwise import ABS, CLAMP_MAX, CLAMP_MIN, ISFINITE, LARGER, SIGN, SMALLER, WHERE, maximum, minimum

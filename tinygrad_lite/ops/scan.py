@@ -7,12 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..engine.dispatch import apply, as_int
+from ..engine.dispatch import apply
 from ..engine.dtypes import DType
 from ..engine.errors import OutOfRangeError
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Value
 from ..engine.primitives import RESHAPE, zeros
+from ..engine.promotion import as_int
 from ..engine.tensor import Tensor
 from .arguments import axis_of, numpy_names
 from .index import gather

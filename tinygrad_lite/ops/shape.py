@@ -11,11 +11,12 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ..engine import views
-from ..engine.dispatch import apply, as_int, promote_and_apply
+from ..engine.dispatch import apply, promote_and_apply
 from ..engine.errors import OutOfRangeError, ShapeError
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Shape, Value
 from ..engine.primitives import ASSIGN, CLONE, EXPAND, RESHAPE, on_a_copy, with_rank, zeros
+from ..engine.promotion import as_int
 from ..engine.tensor import Tensor
 from .arguments import Dims, Size, axis_of, dims_of, ints_of, numpy_names
 

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine import views
-from ..engine.dispatch import apply, as_int, as_operand, import_data, result_dtype
+from ..engine.dispatch import apply
 from ..engine.dtypes import boolean, int64, uint8
 from ..engine.errors import OutOfRangeError, ShapeError
 from ..engine.op import Shape
 from ..engine.paths import extended
 from ..engine.primitives import RESHAPE, Steps, follow
-from ..engine.promotion import LiveNumber, is_array
+from ..engine.promotion import LiveNumber, as_int, as_operand, import_data, is_array, result_dtype
 from ..engine.state import WRITING, local
 from ..engine.tensor import Tensor
 from ..engine.writes import write

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.dispatch import Tracer, tracing
 from ..engine.graph import LEAF, Array, Node
 from ..engine.identity import ArrayMap
 from ..engine.op import Kind, Op, Options
 from ..engine.primitives import DETACH, EXPAND, FULL
 from ..engine.state import enable_grad, local
 from ..engine.tensor import Tensor
+from ..engine.tracers import Tracer, tracing
 from ..engine.views import top_of
 from ..nn import Dropout, Module
 from ..optim import Optimizer

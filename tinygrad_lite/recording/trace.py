@@ -15,13 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine.backward import Walk
-from ..engine.dispatch import tracing
 from ..engine.dtypes import DType
 from ..engine.graph import LEAF, Array, Node, Released
 from ..engine.identity import ArrayMap
 from ..engine.op import Op, Options, Shape
 from ..engine.state import Scope
 from ..engine.tensor import Tensor, wrap
+from ..engine.tracers import tracing
 from ..engine.views import View
 from .revisions import Revision, Stored, rebuilt, revised, sparse, standalone
 

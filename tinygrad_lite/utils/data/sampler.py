@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
-from ...engine.dispatch import as_int
 from ...engine.dtypes import float64
+from ...engine.promotion import as_int
 from ...engine.tensor import Tensor
 from ...ops.create import as_tensor
 from ...ops.random import Generator, multinomial, randint, randperm
