@@ -65,6 +65,13 @@ def test_a_forgotten_batch_first(kind, length):
         assert causes(model, 12, length, 8) == ([] if batch_first else ["mixed samples"])
 
 
+def test_a_softmax_over_the_batch_after_the_model():
+    assert causes(Around(F.relu), 24, 8, loss=lambda z: F.nll_loss(z.log_softmax(0), Y.long())) == ["mixed samples"]
+    assert causes(nn.Linear(8, 1), 24, 8, loss=lambda z: -z.log_softmax(0)[0].sum()) == []  # a ranking
+    x, w = tl.randn(8, 24), tl.randn(4, 8, requires_grad=True)  # the samples are columns
+    assert debug.check(lambda: -(w @ x).log_softmax(0)[0].mean()) == []
+
+
 def test_time_first_and_a_lone_sequence_are_fine():
     layer = nn.GRU(16, 16)
     model = Around(lambda h: layer(h)[0])

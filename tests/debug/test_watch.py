@@ -170,6 +170,19 @@ def test_a_step_that_is_compiled_in_pieces(plant):
     assert tl.allclose(watched.model.out.weight, unwatched.model.out.weight, 0, 0, equal_nan=True)
 
 
+@pytest.mark.parametrize("count", [2, 3])
+def test_each_of_several_models_that_take_turns_is_examined(count):
+    for sick in range(count):
+        runs = [small() for _ in range(count)]
+        with debug.watch() as run:
+            for step in range(100):
+                if step == 10:
+                    runs[sick][0][0].bias.data[:] = -20
+                for each in runs:
+                    train(*each)
+        assert causes(run) == ["dead relu"]
+
+
 def test_units_that_die_on_the_way():
     model, optimizer, x, y = small()
     with debug.watch(model, optimizer) as run:

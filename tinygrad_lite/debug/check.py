@@ -11,7 +11,7 @@ from ..recording.recorder import Recorder, recording
 from ..recording.trace import Group
 from .gradient import why_missing
 from .mistakes import broadcast, double_softmax
-from .mixing import mixed_samples, mixed_without_a_model
+from .mixing import mixed_outside_a_model, mixed_samples
 from .nan import nan_of
 from .report import Report, listed, roots_first
 from .scene import Cast, Optimizers, Scene, key_of, layer_name, owner_of
@@ -44,7 +44,7 @@ def _mixing(scene: Scene) -> Report | None:
         for call in [g for g in path if g.module is not None and key_of(g.module) in scene.cast.modules][:1]:
             calls.setdefault(key_of(call.module), call)
     reports = (mixed_samples(scene.trace, call.passed, call.results) for call in calls.values())
-    return next(filter(None, reports), None) or mixed_without_a_model(scene)
+    return next(filter(None, reports), None) or mixed_outside_a_model(scene)
 
 
 def _not_trained(scene: Scene, recorder: Recorder) -> Report | None:

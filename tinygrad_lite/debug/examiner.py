@@ -15,7 +15,7 @@ from .curves import Curve, overfitting
 from .gradient import why_missing
 from .listener import users_line
 from .mistakes import broadcast, double_softmax
-from .mixing import mixed_samples, mixed_without_a_model
+from .mixing import mixed_outside_a_model, mixed_samples
 from .modes import Modes
 from .nan import nan_of
 from .report import Report, roots_first
@@ -24,7 +24,7 @@ from .sizes import Sizes
 from .units import FEWEST_ROWS, SATURATED, Units, dead_relu, relus, saturated
 from .updates import Updates
 
-# These come and go in a healthy run. They count once they show in two samples in a row, or in the only ones so far.
+# These come and go in a healthy run. They count once two samples of a layer in a row show them, or the only one.
 PASSING = ("dead relu", "saturated", "vanishing")
 
 
@@ -67,7 +67,7 @@ class Examiner:
         self._plot(self.dead, [(layer, each.dead) for layer, each in units.items()])
         for cause, find in (("double softmax", double_softmax), ("broadcast", broadcast)):
             self.keep(None if cause in self.found else find(scene))
-        self.keep(mixed_without_a_model(scene) if self.samples == 1 else None)
+        self.keep(mixed_outside_a_model(scene) if self.samples == 1 else None)
         if "nan" not in self.found and self.keep(nan_of(scene)):
             return
         # A model that learns large targets must grow large, and its gradients with it.
@@ -79,7 +79,7 @@ class Examiner:
         from_the_start = not learnt and (self.samples == 1 or "saturated" in self.found)
         passing = [dead_relu(units, 0.9 if learnt else 0), saturated(scene, SATURATED if from_the_start else 0.95)]
         for cause, report in zip(PASSING, [*passing, None if learnt else sizes.vanishing()], strict=True):
-            if report is None and self.sightings[cause] == 1:
+            if report is None and self.sightings[cause] == 1 and self.found[cause].layer in sizes.by_layer():
                 del self.found[cause], self.sightings[cause]
             self.sightings[cause] += self.keep(report)
 

@@ -18,7 +18,7 @@ from ..engine.primitives import RESHAPE, SUM
 from ..nn import Linear
 from ..nn.standardize import BATCH_NORM
 from ..ops.elementwise import DIV, MUL, SUB
-from ..ops.reduce import MEAN
+from ..ops.reduce import LOG_SOFTMAX, MEAN, SOFTMAX
 from ..recording.trace import Entry, Group, Trace, users_of
 from ..viz.elements import Marks
 from ..viz.figures import percent
@@ -65,12 +65,16 @@ def mixed_samples(trace: Trace, given: Sequence[Entry], results: Sequence[Entry]
     return _report(batch, output, *found) if found and _by_accident(found[1], batch) else None
 
 
-def mixed_without_a_model(scene: Scene) -> Report | None:
-    """For plain functions of tensors: from the data that meets the first weights to what the last ones give."""
-    if scene.cast.models or not scene.uses:
+def mixed_outside_a_model(scene: Scene) -> Report | None:
+    """In a softmax of the last layer's table of scores, and in plain functions of tensors."""
+    layers = [value for value, parameter in scene.uses if len(parameter.shape) > 1]
+    if not layers:
         return None
-    given = [value for value in scene.uses[0][0].inputs if value.node is None and value.dtype.kind == "f"]
-    return mixed_samples(scene.trace, given, [scene.uses[-1][0]])
+    scores = scene.uses[-1][0]
+    data = [value for value in layers[0].inputs if not (scene.cast.models or value.node) and value.dtype.kind == "f"]
+    hidden = [value for value in layers[-1].inputs if value not in scene.parameters and len(value.shape) == 2]
+    shares = [user for user, _ in scene.users[scores] if user.op in (SOFTMAX, LOG_SOFTMAX) and 1 not in user.shape]
+    return mixed_samples(scene.trace, data, [scores]) or mixed_samples(scene.trace, hidden, shares)
 
 
 def _follow(trace: Trace, batch: Entry, axis: int, output: Entry) -> Spread | None:

@@ -22,8 +22,8 @@ body { font: 15px/1.45 system-ui, sans-serif; color: #1c2330; background: white;
 h1 { font-size: 1.3rem } h2 { font-size: 1.05rem; margin: 1.6rem 0 .4rem }
 article { border-left: 4px solid #c62828; background: #fdf5f5; padding: .5rem .9rem; margin: .6rem 0 }
 article p { margin: .2rem 0; overflow-wrap: anywhere } code { font-size: .85em } small { color: #5b6472 }
-section { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(21rem, 100%), 1fr)); gap: .5rem }
-svg { width: 100%; height: auto }
+section { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(21rem, 100%), 1fr)); gap: .5rem }
+svg { width: 100%; max-width: 36rem; height: auto }
 table { display: block; overflow-x: auto; border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .15rem min(.9rem, 1vw); text-align: right; border-bottom: 1px solid #e3e6eb }
 table { font-size: min(1em, 3vw) } td { white-space: nowrap } tr > :first-child { text-align: left }

@@ -91,12 +91,12 @@ class Updates:
     def let_go(self) -> None:
         self.held, self.reused = {}, {}
 
-    def look_at_gradients(self) -> None:
+    def look_at_gradients(self, reached: set[Tensor | None]) -> None:
         """Just before a backward pass. A GAN's generator leaves gradients in its critic, but they are zeroed unused."""
         holding = {parameter for parameter in self.cast.parameters if _holds_gradient(parameter)}
         self.discarded += bool(self.held and not holding and not self.count)
         if self.reused:
-            self.reused = {parameter: True for parameter in self.reused if parameter in holding}
+            self.reused = {p: was or p in reached for p, was in self.reused.items() if p in holding}
             self.held = self.held if self.reused else {}
         self.leftover = bool(holding)
 

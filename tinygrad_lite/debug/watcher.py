@@ -22,7 +22,7 @@ from .listener import Backward, Call, Lines, Listener, Saved, save_graph, trace_
 from .rehearsals import Piece, Rehearsal, stand_ins_for
 from .scene import Scene, key_of, tensor_of
 
-LONGEST_GAP = 500  # steps between samples. Before that, each gap is as long as the run so far
+LONGEST_GAP = 499  # steps between samples. Before that, each gap is about as long as the run so far
 JUMP = 10  # a loss or a gradient this many times larger than any before gets a close look at once
 WHOLE = 1 << 16  # a larger gradient is probed for NaN, and not read in full
 
@@ -50,10 +50,10 @@ class Watcher(Listener):
             run()
             return
         due = examiner.steps + 1 >= self.next_sample
+        saved, loss = save_graph(roots), as_number(roots[0].out)
         if due or updates.held:
             updates.look_at_parameters(examiner.steps)
-            updates.look_at_gradients()
-        saved, loss = save_graph(roots), as_number(roots[0].out)
+            updates.look_at_gradients({tensor_of(parent) for node in saved for parent in node.parents if parent})
         self.in_backward = True
         try:
             found = run()
@@ -89,9 +89,10 @@ class Watcher(Listener):
             if self.rehearsal.running or self.pieces:  # the smaller the arrays, the more Python's share was
                 self.speed_up = 1 + min(50_000 * len(trace.values) / sum(value.size + 1 for value in trace.values), 40)
         if due:
-            gap = min(steps, int(LONGEST_GAP * self.speed_up))
-            unconfirmed = 1 in self.examiner.sightings.values()
-            self.next_sample = steps + max(gap // 10 if unconfirmed else gap, 1)
+            gap = min(steps - 2, int(LONGEST_GAP * self.speed_up)) | 1  # odd, or a GAN would show only one of its turns
+            if 1 in self.examiner.sightings.values():  # look again soon, at the same one of two or three turns
+                gap = min(gap, 6 * (gap // 60 + 1))
+            self.next_sample = steps + max(gap, 1)
         if not self.rehearsal.running:
             self.after_sample()
 
