@@ -6,25 +6,30 @@ needs is dropped. No rewrite changes a value by more than rounding, not even inf
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..engine.dtypes import DType
+from ..engine.dtypes import DType, float32, float64
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Options, Shape
 from ..engine.primitives import CAST, CLONE, CONSTANT, DETACH, EXPAND, FULL, KEEP, RESHAPE, SUM
 from ..engine.state import no_grad, quiet
+from ..ops.convolution import CONV, CONV_TRANSPOSE, CONV_WEIGHT
 from ..ops.elementwise import DIV, MUL
 from ..ops.index import ADD_AT, PUT, TAKE
 from ..ops.products import MATMUL
 from ..ops.reduce import AMAX, AMIN
 from ..ops.shape import PERMUTE
-from ..ops.windows import WINDOWS
+from ..ops.windows import WINDOWS, Grid
 from .program import Instruction, Program, constant
 from .record import trace
+
+CONVOLUTIONS = (CONV, CONV_TRANSPOSE, CONV_WEIGHT)
+SHORTEST_VECTOR = 8  # elements
 
 
 def simplify(program: Program, break_up: bool = True) -> Program:
@@ -46,6 +51,26 @@ def is_work(instruction: Instruction) -> bool:
     return instruction.op is not CONSTANT and not is_view(instruction)
 
 
+def grid_of(convolution: Instruction) -> Grid:
+    options = convolution.options
+    size = options.get("kernel_size") or convolution.inputs[1].shape[2:]
+    return Grid.of(size, *[options.get(name, ()) for name in ("stride", "padding", "dilation")])
+
+
+def spots_in_a_row(convolution: Instruction) -> int:
+    """How many windows lie side by side in memory, with the batch last: the batch, or a row of batches."""
+    grid, shape = grid_of(convolution), (convolution.inputs[1] if convolution.op is CONV_WEIGHT else convolution).shape
+    return math.prod(shape[: -grid.rank - 1]) * (shape[-1] if grid.stride[-1] == 1 else 1)
+
+
+def is_direct(instruction: Instruction) -> bool:
+    """Whether it is a convolution that native/direct.py runs whole. With one tap it is a plain matrix product."""
+    if instruction.op not in CONVOLUTIONS or instruction.dtype not in (float32, float64):
+        return False
+    filled = all(x.size for x in (instruction, *instruction.inputs))
+    return filled and max(grid_of(instruction).size) > 1 and spots_in_a_row(instruction) >= SHORTEST_VECTOR
+
+
 def functions_called(op: Op) -> set[str]:
     """The functions in the source of its scalar form. Plain arithmetic has none."""
     return set(re.findall(r"([\w.]+)\(", op.scalar or ""))
@@ -54,7 +79,7 @@ def functions_called(op: Op) -> set[str]:
 def may_raise(instruction: Instruction) -> bool:
     """Such an op stays even if its result is not used, because eager code would get its error."""
     op = instruction.op
-    plain = op.scalar or op.kind in (Kind.LINEAR, Kind.BILINEAR, Kind.REDUCTION) or op is CONSTANT
+    plain = op.scalar or op.kind in (Kind.LINEAR, Kind.BILINEAR, Kind.REDUCTION) or op in (CONSTANT, *CONVOLUTIONS)
     return op in (TAKE, ADD_AT, PUT) or op.checks or not plain
 
 
@@ -121,7 +146,7 @@ class Builder:
     def broken_up(self, new: Instruction) -> Instruction | None:
         """A composed op as the ops of its forward; a reduction as one that keeps its dimensions."""
         op, options = new.op, new.options
-        if op.composed and self.break_up:
+        if op.composed and self.break_up and not is_direct(new):
             key = (op, tuple([(x.shape, x.dtype) for x in new.inputs]), frozen(options))
             if key not in self.compositions:
                 examples = [np.broadcast_to(x.dtype.type(0), x.shape) for x in new.inputs]

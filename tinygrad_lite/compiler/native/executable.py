@@ -11,7 +11,7 @@ import numpy as np
 from ...engine.graph import Array
 from ..backend import ArrayTuple
 from ..program import Program
-from . import blas, runtime, threads
+from . import blas, direct, runtime, threads
 from .buffers import aligned, place_outputs, plan_scratch
 from .cache import address_of_kernel, load_all
 from .codegen import Writer
@@ -19,7 +19,7 @@ from .lower import Lowering
 from .memory import address_of
 from .schedule import Stage, schedule
 from .sizes import Sources
-from .steps import CallOut, Loop, LoweredStep, Product
+from .steps import CallOut, Convolution, Loop, LoweredStep, Product
 from .tasks import TASK, Task, region_of
 
 
@@ -58,6 +58,8 @@ class Executable:
     def tasks(self, step: LoweredStep) -> list[Task]:
         if isinstance(step, Product):
             return list(blas.tasks(step, self.threads))
+        if isinstance(step, Convolution):
+            return list(direct.tasks(step, self.threads))
         if isinstance(step, Loop):
             return Writer(step, self.moments).tasks(self.sources)
         regions = [region_of(ref, ref in step.writes) for ref in (*step.reads, *step.writes)]

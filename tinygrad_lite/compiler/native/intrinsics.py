@@ -4,6 +4,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-I64 = ir.IntType(64)
+BYTE, I32, I64 = map(ir.IntType, (8, 32, 64))
 Emitter = tuple[Any, Callable[..., Any]]  # a Numba signature, and the function that emits the instructions
 
 
@@ -93,6 +95,82 @@ def bits_of(typer: Any, x: Any) -> Emitter:
 @intrinsic
 def from_bits(typer: Any, bits: Any) -> Emitter:
     return _emit(types.float32(types.int32), lambda builder, x: builder.bitcast(x, ir.FloatType()))
+
+
+@intrinsic(prefer_literal=True)
+def tile(
+    typer: Any,
+    arrays: Any,
+    entries: Any,
+    adds: Any,
+    zero: Any,
+    lanes: Any,
+    rows: Any,
+    columns: Any,
+    dots: Any,
+    ragged: Any,
+) -> Emitter:
+    """A few rows by a few columns of a product, with one vector of sums for each. See direct.py.
+
+    A vector holds neighbouring columns or, for `dots`, neighbouring terms. If those are `ragged`, some vectors overlap.
+    """
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        number, width = context.get_value_type(zero), lanes.literal_value
+        vector, along_terms = ir.VectorType(number, width), dots.literal_value
+        name = f"v{width}{number.intrinsic_name}"
+        left, right, out = (builder.inttoptr(at, BYTE.as_pointer()) for at in cgutils.unpack_tuple(builder, args[0]))
+        row, column, first, stop = cgutils.unpack_tuple(builder, args[1])
+
+        def word(entry: Any, index: int) -> Any:
+            return builder.load(builder.gep(_word(builder, entry), [I64(index)]))
+
+        def place(base: Any, offset: Any, kind: Any) -> Any:
+            return builder.bitcast(builder.gep(base, [offset]), kind.as_pointer())
+
+        def spread(x: Any) -> Any:
+            blank = ir.VectorType(x.type, width)(ir.Undefined)
+            return builder.shuffle_vector(
+                builder.insert_element(blank, x, I64(0)), blank, ir.VectorType(I32, width)(None)
+            )
+
+        def llvm(function: str, result: Any, *xs: Any, **flags: Any) -> Any:
+            kind = ir.FunctionType(result, [x.type for x in xs])
+            return builder.call(
+                cgutils.get_or_insert_function(builder.module, kind, f"llvm.{function}.{name}"), xs, **flags
+            )
+
+        lefts = [builder.gep(left, [word(row, 3 * i)]) for i in range(rows.literal_value)]
+        rights = [builder.gep(right, [word(column, 3 * j)]) for j in range(columns.literal_value)]
+        pairs = list(itertools.product(range(len(lefts)), range(len(rights))))
+        sums = {pair: cgutils.alloca_once_value(builder, vector(None)) for pair in pairs}
+        with cgutils.for_range_slice(builder, first, stop, I64(24)) as (term, _):
+
+            @functools.cache  # each is loaded when it is first needed, so that the longer side takes one register
+            def factor(side: int, index: int) -> Any:
+                base, kind = (lefts, rights)[side][index], vector if side or along_terms else number
+                x = builder.load(place(base, word(term, side), kind), align=1)
+                if ragged.literal_value:
+                    lane = ir.VectorType(I32, width)(list(range(width)))
+                    is_new = builder.icmp_signed(">=", lane, spread(builder.trunc(word(term, 2), I32)))
+                    return builder.select(is_new, x, vector(None))
+                return x if kind is vector else spread(x)
+
+            for i, j in sorted(pairs, key=lambda pair: pair[len(lefts) < len(rights)]):
+                builder.store(llvm("fmuladd", vector, factor(0, i), factor(1, j), builder.load(sums[i, j])), sums[i, j])
+        totals = [builder.load(sums[pair]) for pair in pairs]
+        offsets = [builder.add(word(row, 3 * i + 1), word(column, 3 * j + 1)) for i, j in pairs]
+        places = [place(out, offset, number if along_terms else vector) for offset in offsets]
+        if along_terms:  # all are read before any is written, since a tile may hold a row or a column twice
+            olds = [builder.select(builder.trunc(args[2], ir.IntType(1)), builder.load(at), number(0)) for at in places]
+            totals = [
+                llvm("vector.reduce.fadd", number, *xs, fastmath=("reassoc",)) for xs in zip(olds, totals, strict=True)
+            ]
+        for total, at in zip(totals, places, strict=True):
+            builder.store(total, at, align=1)
+        return context.get_dummy_value()
+
+    return types.none(arrays, entries, adds, zero, lanes, rows, columns, dots, ragged), emit
 
 
 # The runtime works on plain addresses of 64-bit words.

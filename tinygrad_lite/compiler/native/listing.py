@@ -6,7 +6,7 @@ from ..program import Program
 from .codegen import Writer
 from .lower import Lowering
 from .sizes import Sources
-from .steps import Loop, Product
+from .steps import Convolution, Loop, Product
 
 
 def describe(program: Program) -> str:
@@ -22,6 +22,8 @@ def describe(program: Program) -> str:
             lines += [] if known else [source]
         elif isinstance(step, Product):
             lines.append(f"# BLAS: {step.reads[0].shape} @ {step.reads[1].shape}")
+        elif isinstance(step, Convolution):
+            lines.append(f"# direct {step.instruction.op.name}: {step.reads[0].shape} with {step.reads[1].shape}")
         else:
             lines.append(f"# NumPy: {step.instruction.op.name}")
     return "\n".join(lines)

@@ -13,17 +13,18 @@ from dataclasses import replace
 from ...engine.dtypes import float32, float64
 from ...engine.op import Shape
 from ...engine.primitives import CAST, CLONE, RESHAPE, SUM
+from ...ops.convolution import CONV_WEIGHT
 from ...ops.shape import PERMUTE
 from ...ops.windows import WINDOWS
 from ..large import IN_PLACE
 from ..program import INPUT, Instruction, Program
-from ..simplify import is_reduction, is_view, without_ones
+from ..simplify import grid_of, is_direct, is_reduction, is_view, without_ones
 from .blas import worth_transposing
 from .forms import GATHER, UNSET, WRITE, is_product
 from .fuse import Cluster, Fuser, ends_the_loop, from_memory, is_literal
 from .memory import Allocation, Ref, constant_ref, new_ref
 from .prepare import prepare
-from .steps import CallOut, Loop, LoweredStep, Product
+from .steps import CallOut, Convolution, Loop, LoweredStep, Product
 from .tasks import LONGEST_ROW
 
 WORTH_SHARING = 20_000  # elements times instructions; less is done before another thread has heard of it
@@ -69,6 +70,8 @@ class Lowering:
                 self.lower_loop(group, group.space)
             elif is_product(group.members[0]):
                 self.lower_product(group.members[0])
+            elif is_direct(group.members[0]):
+                self.lower_convolution(group.members[0])
             else:
                 self.call_out(group.members[0])
         self.outputs = [self.ref(output) for output in self.program.outputs]
@@ -125,6 +128,16 @@ class Lowering:
         result = new_ref(product.shape, product.dtype, self.wishes.get(product))
         self.refs[product] = result if suits_blas(result) else new_ref(product.shape, product.dtype)
         self.steps.append(Product(operands, [self.refs[product]]))
+
+    def lower_convolution(self, convolution: Instruction) -> None:
+        (image, other), to_weight = convolution.inputs, convolution.op is CONV_WEIGHT
+        batch = image.ndim - grid_of(convolution).rank - 1
+        order = (*range(batch, image.ndim), *range(batch))
+        for x in (image, other) if to_weight else (image,):
+            if self.ref(x).strides != (target := new_ref(x.shape, x.dtype, order)).strides:
+                self.refs[x] = self.copy(self.ref(x), target)
+        self.refs[convolution] = new_ref(convolution.shape, convolution.dtype, None if to_weight else order)
+        self.steps.append(Convolution(convolution, [self.ref(image), self.ref(other)], [self.refs[convolution]]))
 
     def lower_loop(self, group: Cluster, space: Shape) -> None:
         members = set(group.members)

@@ -61,6 +61,7 @@ from .intrinsics import (
     running_sum,
     scratch,
     select,
+    tile,
 )
 from .tasks import MOST_ARRAYS, TASK
 

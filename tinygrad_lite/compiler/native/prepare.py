@@ -12,13 +12,14 @@ import numpy as np
 from ...engine.dtypes import float32, float64, int64
 from ...engine.graph import Array
 from ...engine.op import Shape
-from ...engine.primitives import ASSIGN, CAST, CONSTANT, Steps, follow
+from ...engine.primitives import ADD, ASSIGN, CAST, CONSTANT, Steps, follow
+from ...ops.convolution import CONV_TRANSPOSE
 from ...ops.index import ADD_AT, PUT, TAKE
 from ...ops.random import UNIFORM
 from ...ops.shape import ADD_SLICE, CAT, SLICE, along
-from ...ops.windows import OVERLAP_ADD, WINDOWS
+from ...ops.windows import OVERLAP_ADD, WINDOWS, Grid
 from ..program import Instruction, Program
-from ..simplify import Builder, is_all, may_raise
+from ..simplify import Builder, grid_of, is_all, is_direct, may_raise
 from .forms import CHECK, GATHER, UNSET, WRITE, has_native_types, is_check
 from .recompute import recompute_cheap_values
 
@@ -46,6 +47,7 @@ class Preparer(Builder):
         self.uses = Counter([*program.outputs, *[x for each in program.instructions for x in each.inputs]])
         # For zeros that only a chain of sums has touched: the chain's first write, and which elements are set.
         self.untouched: dict[Instruction, tuple[Instruction, Array]] = {}
+        self.paddings: dict[tuple[Instruction, Shape, Shape], Instruction] = {}
 
     def folded(self, new: Instruction) -> Instruction | None:
         if new.op is CHECK and new.inputs[0].op is CONSTANT:  # it passed when it was recorded
@@ -74,7 +76,34 @@ class Preparer(Builder):
             gaps = {"size": x.shape[-2 * rank : -rank], "stride": options["stride"], "dilation": options["dilation"]}
             zeros = self.constant(np.broadcast_to(old.dtype.type(0), old.shape))
             return self.added(zeros, x, ((WINDOWS, gaps),), private=False)
+        if is_direct(old):
+            return self.convolved(old, *inputs)
         return self.joined(old, inputs) if op is CAT else self.copy(old, inputs)
+
+    def convolved(self, old: Instruction, x: Instruction, other: Instruction, *bias: Instruction) -> Instruction:
+        """The padding is written by the loop that makes x, and the bias is added by the one that uses the result."""
+        grid = grid_of(old)
+        margins, padding = grid, ()
+        if old.op is CONV_TRANSPOSE:  # x needs every place whose window would touch the result
+            sides = list(zip(grid.spans, grid.stride, grid.before, old.shape[-grid.rank :], strict=True))
+            before = [max(span - 1 - margin, 0) // step for span, step, margin, _ in sides]
+            places = [(length - 1 + margin) // step + 1 for _, step, margin, length in sides]
+            after = [max(needed - length, 0) for needed, length in zip(places, x.shape[-grid.rank :], strict=True)]
+            margins = grid._replace(before=tuple(before), after=tuple(after))
+            padding = tuple([margin + step * added for (_, step, margin, _), added in zip(sides, before, strict=True)])
+        options = old.options | {"padding": padding}
+        result = Instruction(old.op, (self.padded(x, margins), other), options, old.shape, old.dtype)
+        self.instructions.append(result)
+        if not bias:
+            return result
+        return self.emit(ADD, (result, self.followed_by_ones(bias[0], grid.rank)), {}, old.shape, old.dtype)
+
+    def padded(self, x: Instruction, grid: Grid) -> Instruction:
+        key, lengths = (x, grid.before, grid.after), x.shape[-grid.rank :]
+        if any(grid.before + grid.after) and key not in self.paddings:
+            zeros = self.constant(np.broadcast_to(x.dtype.type(0), x.shape[: -grid.rank] + grid.padded(lengths)))
+            self.paddings[key] = self.write(zeros, x, ((SLICE, {"key": grid.interior(lengths)}),), first=True)
+        return self.paddings.get(key, x)
 
     def followed_by_ones(self, x: Instruction, count: int) -> Instruction:
         return self.reshape(x, x.shape + (1,) * count) if x.shape else x

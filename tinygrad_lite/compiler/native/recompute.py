@@ -10,7 +10,7 @@ from ...engine.op import Kind
 from ...ops.elementwise import DIV
 from ..large import IN_PLACE
 from ..program import Instruction, Program
-from ..simplify import functions_called
+from ..simplify import functions_called, is_direct
 from .forms import has_kernel, is_product
 
 LONGEST = 6  # instructions
@@ -29,7 +29,7 @@ class Recomputer:
         self.cheap: dict[Instruction, tuple[Instruction, int, int]] = {}  # its array, its length and its stretch
         self.again: dict[tuple[Instruction, int], Instruction] = {}
         for instruction in program.instructions:
-            self.stretch += is_product(instruction)
+            self.stretch += is_product(instruction) or is_direct(instruction)
             if instruction.op is IN_PLACE:  # the arrays that they came from may be gone
                 self.cheap.clear()
             if _is_elementwise(instruction):

@@ -1,4 +1,4 @@
-"""The steps that a program is lowered to: loops, matrix products, and calls out to NumPy."""
+"""The steps that a program is lowered to: loops, matrix products, convolutions, and calls out to NumPy."""
 
 from __future__ import annotations
 
@@ -55,6 +55,18 @@ class Product:
 
 
 @dataclass(eq=False)
+class Convolution:
+    instruction: Instruction
+    reads: list[Ref]  # the image, with its padding in place, and the weight or the gradient
+    writes: list[Ref]
+    may_fail: bool = False
+
+    @property
+    def groups(self) -> int:
+        return int(self.instruction.options.get("groups", 1))
+
+
+@dataclass(eq=False)
 class CallOut:
     instruction: Instruction
     reads: list[Ref]
@@ -62,4 +74,4 @@ class CallOut:
     may_fail: bool = True
 
 
-LoweredStep = Loop | Product | CallOut
+LoweredStep = Loop | Product | Convolution | CallOut
