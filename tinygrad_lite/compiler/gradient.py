@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,12 +23,14 @@ from ..engine.primitives import CLONE, CONSTANT, DETACH, EXPAND, KEEP
 from ..engine.state import enable_grad, is_grad_enabled, local
 from ..engine.tensor import Tensor, wrap
 from ..engine.unused import worth_tracking
+from ..ops.products import MATMUL
+from ..ops.shape import PERMUTE
 from ..tree import leaves, rebuild
 from .backend import Workshop, as_function
 from .leftout import Masks, gated, passes_uses, probed, reached_by_uses
 from .program import INPUT, Instruction, Program, depended_on
 from .record import trace
-from .simplify import functions_called, may_raise, simplify
+from .simplify import functions_called, is_direct, may_raise, simplify
 
 ArrayFunction = Callable[[Sequence[Array]], list[Array] | None]
 
@@ -200,13 +203,14 @@ class Differentiable:
         joint = simplify(trace(both, [*inputs, *leaves(examples)]), self.workshop.breaks_up)
         early = _forward_part(joint, count, len(outputs))
         grads, saved = iter(joint.outputs[len(outputs) :]), [*joint.inputs[:count], *joint.outputs[: len(outputs)]]
-        halves = {}
+        halves, turned = {}, _with_batch_last(joint, early, saved)
         for kind, seed, (sources, found) in zip(kinds, rebuild(examples, joint.inputs[count:]), rows, strict=True):
-            half = _backward_part(joint, early, seed, [next(grads) for _ in found])
-            reads = half.inputs[: -len(seed)]
+            half, reads = _backward_part(joint, early, seed, [next(grads) for _ in found], turned)
             saved += [value for value in reads if value not in saved]
             halves[kind] = Half(as_function(half, self.workshop), list(map(saved.index, reads)), sources)
-        first = Program(saved[:count], [each for each in joint.instructions if each in early], saved[count:])
+        first = Program(
+            saved[:count], [*filter(early.__contains__, joint.instructions), *turned.values()], saved[count:]
+        )
         self.forward, self.halves = as_function(first.pruned(may_raise), self.workshop), halves
 
 
@@ -224,10 +228,37 @@ def _forward_part(joint: Program, inputs: int, outputs: int) -> set[Instruction]
     return depended_on([*joint.outputs[:outputs], *checks, *joint.inputs[:inputs]])
 
 
+def _rotated(x: Instruction, count: int) -> Instruction:
+    order = tuple([(axis + count) % x.ndim for axis in range(x.ndim)])
+    return Instruction(PERMUTE, (x,), {"order": order}, tuple([x.shape[axis] for axis in order]), x.dtype)
+
+
+def _with_batch_last(
+    joint: Program, early: set[Instruction], results: list[Instruction]
+) -> dict[Instruction, Instruction]:
+    """Images that come from a convolution have the batch last in memory. For each, the view that is in C order:
+    to save that one costs no copy, and the backward half goes on in the same layout.
+    """
+    images: dict[Instruction, None] = {}
+    for each in filter(early.__contains__, joint.instructions):
+        if each.op is PERMUTE:
+            is_image = each.options["order"] == (each.ndim - 1, *range(each.ndim - 1))
+        else:
+            follows = each.op is not MATMUL and any(x in images and x.shape[:1] == each.shape[:1] for x in each.inputs)
+            is_image = follows or is_direct(each)
+        if is_image and each.ndim > 2:
+            images[each] = None
+    return {image: _rotated(image, 1) for image in images if image not in results}
+
+
 def _backward_part(
-    joint: Program, early: set[Instruction], seed: list[Instruction], grads: list[Instruction]
-) -> Program:
-    """The instructions behind `grads`. Its inputs are what it reads of the forward part, and then the seed."""
+    joint: Program,
+    early: set[Instruction],
+    seed: list[Instruction],
+    grads: list[Instruction],
+    turned: dict[Instruction, Instruction],
+) -> tuple[Program, list[Instruction]]:
+    """The instructions behind `grads`, and what they read of the forward part. Their inputs are that and the seed."""
     needed, reads = set(grads), []
     instructions = []
     for value in reversed([*joint.inputs, *joint.instructions]):
@@ -237,7 +268,13 @@ def _backward_part(
             else:
                 instructions.append(value)
                 needed.update(value.inputs)
-    return Program([*reads, *seed], instructions[::-1], grads)
+    saved = [turned.get(x, x) for x in reads]
+    inputs = [Instruction(INPUT, (), {}, x.shape, x.dtype) for x in saved]
+    new = {x: _rotated(given, -1) if x in turned else given for x, given in zip(reads, inputs, strict=True)}
+    for each in reversed(instructions):
+        new[each] = replace(each, inputs=tuple([new.get(x, x) for x in each.inputs]))
+    body = [each for each in new.values() if each.op is not INPUT]
+    return Program([*inputs, *seed], body, [new.get(x, x) for x in grads]), saved
 
 
 def _is_free(value: Instruction) -> bool:

@@ -16,14 +16,14 @@ import numpy as np
 from ..engine.dtypes import DType, float32, float64
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Options, Shape
-from ..engine.primitives import CAST, CLONE, CONSTANT, DETACH, EXPAND, FULL, KEEP, RESHAPE, SUM
+from ..engine.primitives import ADD, CAST, CLONE, CONSTANT, DETACH, EXPAND, FULL, KEEP, RESHAPE, SUM
 from ..engine.state import no_grad, quiet
 from ..ops.convolution import CONV, CONV_TRANSPOSE, CONV_WEIGHT
 from ..ops.elementwise import DIV, MUL
 from ..ops.index import ADD_AT, PUT, TAKE
 from ..ops.products import MATMUL
 from ..ops.reduce import AMAX, AMIN
-from ..ops.shape import PERMUTE
+from ..ops.shape import ADD_SLICE, PERMUTE, SLICE
 from ..ops.windows import WINDOWS, Grid
 from .program import Instruction, Program, constant
 from .record import trace
@@ -64,11 +64,12 @@ def spots_in_a_row(convolution: Instruction) -> int:
 
 
 def is_direct(instruction: Instruction) -> bool:
-    """Whether it is a convolution that native/direct.py runs whole. With one tap it is a plain matrix product."""
+    """Whether it is a convolution that native/direct.py runs whole. Without windows it is a matrix product."""
     if instruction.op not in CONVOLUTIONS or instruction.dtype not in (float32, float64):
         return False
     filled = all(x.size for x in (instruction, *instruction.inputs))
-    return filled and max(grid_of(instruction).size) > 1 and spots_in_a_row(instruction) >= SHORTEST_VECTOR
+    grid = grid_of(instruction)
+    return filled and max(grid.size + grid.stride) > 1 and spots_in_a_row(instruction) >= SHORTEST_VECTOR
 
 
 def functions_called(op: Op) -> set[str]:
@@ -183,6 +184,10 @@ class Builder:
             return self.expand(x.inputs[0], new.shape)
         if op is PERMUTE:
             return self.shortened_permute(x, new.options["order"])
+        if op is SUM and x.op is RESHAPE and x.inputs[0].op is SUM:
+            return self.one_sum(new, x.inputs[0])
+        if op is SLICE and x.op is ADD_SLICE:
+            return self.row_of_sum(new, x)
         if op in (MUL, DIV, KEEP) and is_all(last, 1):
             return self.expand(x, new.shape)
         if op is MUL and is_all(x, 1):
@@ -200,6 +205,33 @@ class Builder:
         if x.op is PERMUTE:
             return self.permute(x.inputs[0], tuple([x.options["order"][axis] for axis in order]))
         return None
+
+    def one_sum(self, new: Instruction, first: Instruction) -> Instruction | None:
+        """Undoing a broadcast sums the leading dimensions and then the stretched ones. One pass can do both."""
+        if first.shape != (1,) * (first.ndim - new.ndim) + new.inputs[0].shape or new.ndim > first.ndim:
+            return None
+        options = {"dims": tuple(sorted({*first.options["dims"], *new.options["dims"]})), "keepdim": True}
+        shape = (1,) * (first.ndim - new.ndim) + new.shape
+        return self.reshape(self.emit(SUM, first.inputs, options, shape, new.dtype), new.shape)
+
+    def row_of_sum(self, new: Instruction, total: Instruction) -> Instruction | None:
+        """One row of zeros that have had rows added to them, once or twice, is the sum of what that row got."""
+        (base, value), key, added = total.inputs, new.options["key"], total.options["key"]
+        by_rows = key[1:] == added[1:] == (...,) and type(key[0]) is int and type(added[0]) in (int, slice)
+        if not by_rows or not is_all(base.inputs[0] if base.op is ADD_SLICE else base, 0):
+            return None
+
+        def row_of(x: Instruction, index: int) -> Instruction:
+            return self.emit(SLICE, (x,), {"key": (index, ...)}, new.shape, new.dtype)
+
+        row, rows = range(base.shape[0])[key[0]], range(base.shape[0])[added[0]]
+        before = row_of(base, row)
+        if row not in ([rows] if isinstance(rows, int) else rows):
+            return before
+        if not isinstance(rows, int):
+            value = row_of(self.expand(value, (len(rows), *new.shape)), rows.index(row))
+        part = self.expand(value, new.shape)
+        return part if is_all(before, 0) else self.emit(ADD, (before, part), {}, new.shape, new.dtype)
 
     def moved_inward(self, new: Instruction) -> Instruction | None:
         """Do elementwise work before a broadcast or a squeeze: there is less of it, and it fuses with its source."""
