@@ -39,7 +39,7 @@ from ..simplify import functions_called, is_reduction
 from .forms import CHECK, GATHER, VECTORISED, WRITE, is_check
 from .fuse import ends_the_loop, from_memory, is_literal
 from .memory import Ref, constant_ref, dense
-from .sizes import Sources, innermost, marked, room_for
+from .sizes import WOULD_UNROLL, Kernel, innermost, marked, room_for, vital
 from .steps import Loop
 from .tasks import Task, narrowed, region_of, shares
 
@@ -140,9 +140,9 @@ class Writer:
                 nest.append((axis, length))
         return nests
 
-    def tasks(self, sources: Sources) -> list[Task]:
+    def tasks(self, kernel: Kernel) -> list[Task]:
         """The kernel's calls: one for each thread's share of the outermost loop."""
-        loop, (source, integers, floats) = self.loop, sources.kernel(self.source())
+        loop, (source, integers, floats) = self.loop, kernel
         tables = [np.array([*integers, 0], int64), np.array([*floats, 0], float64)] if integers or floats else []
         axis, length = self.outer[0] if self.outer else (-1, 1)
         # Cut between rows if there are enough, as the products before and after do.
@@ -162,7 +162,7 @@ class Writer:
         return found
 
     def source(self) -> str:
-        """With its sizes marked, for `Sources.kernel`."""
+        """With its sizes marked, for `Sources.kernels`."""
         loop = self.loop
         for member in loop.members:
             if is_reduction(member) and ends_the_loop(member):
@@ -202,7 +202,9 @@ class Writer:
     def offset(self, strides: Shape, *extra: str) -> str:
         loops = [*(self.outer or [(-1, 1)]), *self.inner]
         moving = [(number, strides[axis]) for number, (axis, _) in enumerate(loops) if axis >= 0 and strides[axis]]
-        return " + ".join([*[f"i{n}" if step == 1 else f"i{n} * {marked(step)}" for n, step in moving], *extra]) or "0"
+        vectorised = len(loops) - (2 if loops[-1][1] < WOULD_UNROLL.start else 1)  # a very short loop is unrolled
+        steps = [f"i{n}" if s == 1 else f"i{n} * {vital(s) if n >= vectorised else marked(s)}" for n, s in moving]
+        return " + ".join([*steps, *extra]) or "0"
 
     def pointer(self, ref: Ref, spacing: int = 0) -> str:
         return self.arguments.setdefault((ref.buffer.memory, ref.offset), (f"p{len(self.arguments)}", ref, spacing))[0]

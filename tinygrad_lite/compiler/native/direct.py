@@ -38,6 +38,7 @@ TERMS_AT_ONCE, TILES_AT_ONCE = 64, 96  # so that what is read again is still in 
 KERNEL = """
 @pointers_to(None, None, None, int64, None)
 def kernel(start, stop, left, right, out, blocks, table):
+    no_aliases()
     for at in range(10 * start, 10 * stop, 10):
         arrays = (left + blocks[at], right + blocks[at + 1], out + blocks[at + 2])
         for {outer}:

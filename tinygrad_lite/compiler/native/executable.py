@@ -35,16 +35,19 @@ class Executable:
     ) -> None:
         """The arguments are those of `backend.Runner`, and its workshop's memory and kernels."""
         runtime.driver()
-        self.threads, self.moments, self.sources = threads.thread_count(), moments, sources
+        self.threads = threads.thread_count()
         lowering = Lowering(program, self.threads)
         place_outputs(lowering, targets, reused)
+        writers = [Writer(step, moments) for step in lowering.steps if isinstance(step, Loop)]
+        kernels = sources.kernels([writer.source() for writer in writers])
+        loops = {writer.loop: writer.tasks(kernel) for writer, kernel in zip(writers, kernels, strict=True)}
         carried = {target for target in targets if target < len(program.inputs)}
         parts: list[tuple[CallOut | None, list[Stage]]] = []
         for calls_out, run in itertools.groupby(lowering.steps, lambda step: isinstance(step, CallOut)):
             if calls_out:
-                parts += [(step, [[self.tasks(step)]]) for step in run if isinstance(step, CallOut)]
+                parts += [(step, [[self.tasks(step, loops)]]) for step in run if isinstance(step, CallOut)]
             else:
-                listed = [(self.tasks(step), step.may_fail) for step in run]
+                listed = [(self.tasks(step, loops), step.may_fail) for step in run]
                 parts.append((None, schedule(listed, protected={*carried, *reused})))
         plan_scratch([stage for _, stages in parts for stage in stages], blocks)
         steps = [step for _, stages in parts for stage in stages for step in stage]
@@ -55,13 +58,13 @@ class Executable:
         shared = any(len(step) > 1 for step in steps)
         self.run: Callable[[ArrayTuple], bool] = self.run_with_helpers if shared else self.run_alone
 
-    def tasks(self, step: LoweredStep) -> list[Task]:
+    def tasks(self, step: LoweredStep, loops: dict[Loop, list[Task]]) -> list[Task]:
         if isinstance(step, Product):
             return list(blas.tasks(step, self.threads))
         if isinstance(step, Convolution):
             return list(direct.tasks(step, self.threads))
         if isinstance(step, Loop):
-            return Writer(step, self.moments).tasks(self.sources)
+            return loops[step]
         regions = [region_of(ref, ref in step.writes) for ref in (*step.reads, *step.writes)]
         return [Task("", 0, 0, [], regions)]
 

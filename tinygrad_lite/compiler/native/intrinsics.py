@@ -33,6 +33,7 @@ def no_aliases(typer: Any) -> Emitter:
     """Promise that what a kernel writes through one pointer it reaches through no other. Vectorising needs that."""
 
     def emit(context: Any, builder: Any, *_: Any) -> Any:
+        builder.function.attributes.add("noinline")  # or else it is compiled once more, inside Numba's wrapper
         for argument in builder.function.args[2:]:  # the first two are Numba's own
             if isinstance(argument.type, ir.PointerType):
                 argument.add_attribute("noalias")

@@ -13,10 +13,11 @@ def describe(program: Program) -> str:
     """The steps in order, as one thread would take them, each new kernel with its source."""
     lines: list[str] = []
     numbers: dict[str, int] = {}
-    sources = Sources()
-    for step in Lowering(program, threads=1).steps:
+    steps = Lowering(program, threads=1).steps
+    kernels = iter(Sources().kernels([Writer(step, ()).source() for step in steps if isinstance(step, Loop)]))
+    for step in steps:
         if isinstance(step, Loop):
-            source = sources.kernel(Writer(step, ()).source()).source
+            source = next(kernels).source
             known = source in numbers
             lines.append(f"# kernel {numbers.setdefault(source, len(numbers))} over {step.space}")
             lines += [] if known else [source]

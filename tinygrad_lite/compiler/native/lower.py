@@ -134,7 +134,8 @@ class Lowering:
         batch = image.ndim - grid_of(convolution).rank - 1
         order = (*range(batch, image.ndim), *range(batch))
         for x in (image, other) if to_weight else (image,):
-            if self.ref(x).strides != (target := new_ref(x.shape, x.dtype, order)).strides:
+            target = new_ref(x.shape, x.dtype, order)
+            if any(self.ref(x).strides[axis] != target.strides[axis] for axis in order[-batch - 1 :]):
                 self.refs[x] = self.copy(self.ref(x), target)
         self.refs[convolution] = new_ref(convolution.shape, convolution.dtype, None if to_weight else order)
         self.steps.append(Convolution(convolution, [self.ref(image), self.ref(other)], [self.refs[convolution]]))

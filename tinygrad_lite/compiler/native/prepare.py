@@ -47,6 +47,7 @@ class Preparer(Builder):
         self.uses = Counter([*program.outputs, *[x for each in program.instructions for x in each.inputs]])
         # For zeros that only a chain of sums has touched: the chain's first write, and which elements are set.
         self.untouched: dict[Instruction, tuple[Instruction, Array]] = {}
+        self.interiors: dict[Instruction, Instruction] = {}  # a padded image need not be stored once more
         self.paddings: dict[tuple[Instruction, Shape, Shape], Instruction] = {}
 
     def folded(self, new: Instruction) -> Instruction | None:
@@ -92,6 +93,7 @@ class Preparer(Builder):
             margins = grid._replace(before=tuple(before), after=tuple(after))
             padding = tuple([margin + step * added for (_, step, margin, _), added in zip(sides, before, strict=True)])
         options = old.options | {"padding": padding}
+        other = self.interiors.get(other, other)
         result = Instruction(old.op, (self.padded(x, margins), other), options, old.shape, old.dtype)
         self.instructions.append(result)
         if not bias:
@@ -102,8 +104,10 @@ class Preparer(Builder):
         key, lengths = (x, grid.before, grid.after), x.shape[-grid.rank :]
         if any(grid.before + grid.after) and key not in self.paddings:
             zeros = self.constant(np.broadcast_to(x.dtype.type(0), x.shape[: -grid.rank] + grid.padded(lengths)))
-            self.paddings[key] = self.write(zeros, x, ((SLICE, {"key": grid.interior(lengths)}),), first=True)
-        return self.paddings.get(key, x)
+            inside = {"key": grid.interior(lengths)}
+            self.paddings[key] = self.write(zeros, x, ((SLICE, inside),), first=True)
+            self.interiors[x] = self.emit(SLICE, [self.paddings[key]], inside, x.shape, x.dtype)
+        return self.paddings.get(key) or self.interiors.get(x, x)
 
     def followed_by_ones(self, x: Instruction, count: int) -> Instruction:
         return self.reshape(x, x.shape + (1,) * count) if x.shape else x

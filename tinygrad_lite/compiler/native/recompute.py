@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from ...engine.op import Kind
 from ...ops.elementwise import DIV
-from ..large import IN_PLACE
+from ..large import IN_PLACE, LARGE
 from ..program import Instruction, Program
-from ..simplify import functions_called, is_direct
+from ..simplify import functions_called, is_direct, is_reduction
 from .forms import has_kernel, is_product
 
 LONGEST = 6  # instructions
@@ -20,16 +20,23 @@ def _is_elementwise(instruction: Instruction) -> bool:
     return instruction.op.kind is Kind.ELEMENTWISE and has_kernel(instruction)
 
 
+def _ends_a_stretch(instruction: Instruction) -> bool:
+    """A product, or a total over a large batch, as in batch norm."""
+    if is_reduction(instruction):
+        return instruction.shape[0] == 1 and instruction.inputs[0].size >= LARGE
+    return is_product(instruction) or is_direct(instruction)
+
+
 class Recomputer:
     def __init__(self, program: Program) -> None:
         users = program.users()
         self.stored = {value for value, found in users.items() if not all(map(has_kernel, found))} | {*program.outputs}
         self.instructions: list[Instruction] = []
-        self.stretch = 0  # products cut the program into stretches, and no kernel spans two
+        self.stretch = 0  # no kernel spans two
         self.cheap: dict[Instruction, tuple[Instruction, int, int]] = {}  # its array, its length and its stretch
         self.again: dict[tuple[Instruction, int], Instruction] = {}
         for instruction in program.instructions:
-            self.stretch += is_product(instruction) or is_direct(instruction)
+            self.stretch += _ends_a_stretch(instruction)
             if instruction.op is IN_PLACE:  # the arrays that they came from may be gone
                 self.cheap.clear()
             if _is_elementwise(instruction):
