@@ -1,11 +1,13 @@
 """The native passes: models at sizes that threads share, the vector maths, fusion, and the disk cache."""
 
 import gc
+import itertools
 import os
 import subprocess
 import sys
 import threading
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -96,22 +98,38 @@ EXACT = {
     "log": np.log,
     "log1p": np.log1p,
     "tanh": np.tanh,
-    "erf": scipy.special.erf,
 }
+ONLY_FLOAT32 = {"erf": scipy.special.erf, "sin": np.sin, "cos": np.cos, "tan": np.tan}
+# Where exp overflows and vanishes, and the float32s that come nearest to multiples of π/2.
+EDGES = [0, 1, np.inf, np.nan, 88.7, 88.8, 103, 104.5, 709.7, 709.8, 745, 746, np.pi, 252.89821, 16367173 * 2.0**72]
 
 
-@pytest.mark.parametrize("name", EXACT)
-def test_vector_maths_is_within_four_ulp_over_all_of_float32(name):
-    every = np.arange(0, 2**32, 4099, dtype=np.uint64).astype(np.uint32).view(np.float32)
-    x = np.concatenate([every, np.float32([0, -0.0, 1, -1, np.inf, -np.inf, np.nan, 88.7, 88.8, -103, -104.5])])
-    got, compiled = replayed(getattr(tl, name), tl.tensor(x))
-    assert f"{name}32(" in compiled.source
+@pytest.mark.parametrize(
+    ("name", "bits"), [*itertools.product(EXACT, (32, 64)), *itertools.product(ONLY_FLOAT32, [32])]
+)
+def test_vector_maths_is_within_four_ulp_over_the_whole_range(name, bits):
+    rng, dtype = np.random.default_rng(0), f"float{bits}"
     with np.errstate(all="ignore"):
-        wanted = EXACT[name](x.astype(np.float64))
-        finite = np.isfinite(wanted.astype(np.float32))
-        np.testing.assert_array_equal(got.numpy()[~finite], wanted.astype(np.float32)[~finite])
-        error = np.abs(got.numpy() - wanted)[finite] / np.spacing(np.abs(wanted[finite]).astype(np.float32))
+        usual = np.concatenate([rng.normal(size=200_000) * 10 ** rng.uniform(-2, 3, 200_000), EDGES]).astype(dtype)
+        x = np.concatenate([np.frombuffer(rng.bytes(2**21), dtype), usual, -usual])
+        got, compiled = replayed(getattr(tl, name), tl.tensor(x))
+        assert f"{name}_{dtype}(" in compiled.source
+        wanted = (EXACT | ONLY_FLOAT32)[name](x.astype(np.float64 if bits == 32 else np.longdouble))
+        finite = np.isfinite(wanted.astype(dtype))
+        np.testing.assert_array_equal(got.numpy()[~finite], wanted.astype(dtype)[~finite])
+        error = np.abs(got.numpy() - wanted)[finite] / np.spacing(np.abs(wanted[finite]).astype(dtype))
     assert error.max() <= 4
+
+
+def test_argmax_finds_the_first_largest_or_nan_without_calling_out():
+    x = tl.randint(-3, 3, (7, 5000, 3)).float()
+    x[2, 40:50, 1], x[3], x[4, 7] = tl.nan, -tl.inf, tl.inf
+
+    def positions(x):
+        return [x.argmax(dim) for dim in (None, 0, 1, 2)], x.argmin(1, True), (x > 1).argmax(2), x[0].long().argmax(0)
+
+    (compiled,) = run_twins(lambda compile: list(map(compile(positions), [x] * 4)), native=True, tolerance=0)
+    assert "# NumPy" not in compiled.source
 
 
 def test_a_chain_with_its_mask_and_its_rows_is_one_kernel():
@@ -162,6 +180,16 @@ def test_threads_can_call_one_function_at_once():
     for number in range(4):
         wanted = (tl.full((100, 200), number / 100) @ w).tanh().sum(0)
         assert all(tl.allclose(result, wanted, atol=1e-3) for result in results[number])
+
+
+def test_a_long_compile_leaves_one_line_in_a_log(monkeypatch, capsys):
+    from tinygrad_lite.compiler.native import cache
+
+    monkeypatch.setattr(cache, "time", SimpleNamespace(monotonic=itertools.count().__next__))
+    monkeypatch.setattr(cache, "address_of_kernel", len)
+    cache.load_all("ab")
+    cache.load_all("abcdefg")
+    assert capsys.readouterr().err == "tinygrad_lite: compiling, 2 of 7 kernels done\n"
 
 
 PROGRAM = """

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -144,16 +144,20 @@ class Builder:
     def permute(self, x: Instruction, order: Shape) -> Instruction:
         return self.emit(PERMUTE, (x,), {"order": order}, tuple([x.shape[axis] for axis in order]), x.dtype)
 
+    def traced(self, function: Callable[..., Any], inputs: Sequence[Instruction], options: Options) -> Instruction:
+        """The instructions of a function of tensors."""
+        key = (function, tuple([(x.shape, x.dtype) for x in inputs]), frozen(options))
+        if key not in self.compositions:
+            examples = [np.broadcast_to(x.dtype.type(0), x.shape) for x in inputs]
+            with no_grad():
+                self.compositions[key] = trace(lambda *xs: [function(*xs, **options)], examples)
+        return self.compositions[key].run(inputs, self.copy)[0]  # type: ignore[no-any-return]
+
     def broken_up(self, new: Instruction) -> Instruction | None:
         """A composed op as the ops of its forward; a reduction as one that keeps its dimensions."""
         op, options = new.op, new.options
         if op.composed and self.break_up and not is_direct(new):
-            key = (op, tuple([(x.shape, x.dtype) for x in new.inputs]), frozen(options))
-            if key not in self.compositions:
-                examples = [np.broadcast_to(x.dtype.type(0), x.shape) for x in new.inputs]
-                with no_grad():
-                    self.compositions[key] = trace(lambda *xs: [op.forward(*xs, **options)], examples)
-            return self.compositions[key].run(new.inputs, self.copy)[0]  # type: ignore[no-any-return]
+            return self.traced(op.forward, new.inputs, options)
         if is_reduction(new) and not options["keepdim"]:
             x, dims = new.inputs[0], options["dims"]
             kept = tuple([1 if dim in dims else size for dim, size in enumerate(x.shape, -x.ndim)])

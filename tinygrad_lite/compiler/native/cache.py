@@ -10,9 +10,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import math
 import os
+import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -24,6 +27,7 @@ from llvmlite import binding
 from ...ops import random
 
 MOST_ENTRIES = 4096  # a few kilobytes each; the oldest go first
+SILENCE = 2  # seconds of compiling before the user is told
 
 _lock = threading.Lock()
 _loaded: dict[str, tuple[int, object]] = {}  # each address, and what keeps its code in memory
@@ -44,7 +48,7 @@ def folder() -> Path | None:
 @functools.cache
 def _circumstances() -> bytes:
     """Everything besides its source that a kernel's machine code depends on."""
-    files = [Path(__file__).with_name(name) for name in ("prelude.py", "intrinsics.py", "tasks.py")] + [
+    files = [Path(__file__).with_name(name) for name in ("prelude.py", "intrinsics.py", "maths.py", "tasks.py")] + [
         Path(random.__file__)
     ]
     versions = f"{llvmlite.__version__} {binding.get_host_cpu_name()} {binding.get_host_cpu_features().flatten()}"
@@ -67,13 +71,17 @@ def _linker() -> Any:
 
 
 def load_all(sources: Iterable[str]) -> None:
-    """Load or compile these kernels, with a progress bar if that takes long."""
+    """Load or compile these kernels, and say so if that takes long: with a bar on a terminal, or else in one line."""
     missing = [source for source in dict.fromkeys(sources) if source not in _loaded]
-    if len(missing) > 8:
+    deadline = time.monotonic() + SILENCE
+    if len(missing) > 1 and sys.stderr and sys.stderr.isatty():
         from tqdm import tqdm
 
-        missing = tqdm(missing, "compiling", unit=" kernels", delay=2, leave=False, disable=None)
-    for source in missing:
+        missing, deadline = tqdm(missing, "compiling", unit=" kernels", delay=SILENCE, leave=False), math.inf
+    for done, source in enumerate(missing):
+        if time.monotonic() > deadline:
+            print(f"tinygrad_lite: compiling, {done} of {len(missing)} kernels done", file=sys.stderr, flush=True)
+            deadline = math.inf
         address_of_kernel(source)
 
 

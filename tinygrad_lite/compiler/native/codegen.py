@@ -84,7 +84,7 @@ def _template(scalar: str, dtype: DType) -> str:
     names = re.sub(r"\{(\w+)\}", r"__\1__", scalar)
     text = re.sub(r"__(\w+?)__", r"{\1}", ast.unparse(_Selects().visit(ast.parse(names))))
     text = re.sub(r"\bzero\b", literal(0, dtype), text)
-    return re.sub(rf"\b({'|'.join(VECTORISED)})\(", r"\g<1>32(", text) if dtype == float32 else text
+    return re.sub(r"\w+(?=\()", lambda f: f"{f[0]}_{dtype}" if f[0] in VECTORISED.get(dtype, ()) else f[0], text)
 
 
 def _start_of(reduction: Instruction, dtype: DType) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...engine.dtypes import float16, float32
+from ...engine.dtypes import float16, float32, float64
 from ...engine.op import Kind, Op
 from ...ops.checks import REQUIRE
 from ...ops.products import MATMUL
@@ -24,10 +24,11 @@ WRITE = Op("write", _only_in_kernels, kind=Kind.LINEAR)
 UNSET = Op("unset", _only_in_kernels, kind=Kind.LINEAR)  # memory that writes will fill completely
 
 # Scalar functions that become vector code, and those that the C library computes one element at a time.
-VECTORISED = {"exp", "expm1", "log", "log1p", "tanh", "erf"}  # in float32
+EXPONENTIALS = {"exp", "expm1", "log", "log1p", "tanh"}
+VECTORISED = {float32: EXPONENTIALS | {"erf", "sin", "cos", "tan"}, float64: EXPONENTIALS}
 FLOAT_ONLY = {"sqrt", "floor", "ceil", "trunc", "rint"}
-FROM_LIBM = VECTORISED | {"log2", "log10", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh",
-                          "asinh", "acosh", "atanh", "pow"}  # fmt: skip
+FROM_LIBM = VECTORISED[float32] | {"log2", "log10", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh",
+                                   "atanh", "pow"}  # fmt: skip
 ANY_DTYPE = {"abs", "int", "scramble", "uniform_at", "in_range", "require"}
 WORTH_A_CALL = 2048  # elements; beyond this NumPy's vector code beats the C library, even at the cost of a call out
 
@@ -53,5 +54,5 @@ def has_kernel(instruction: Instruction) -> bool:
     calls = functions_called(instruction.op) - ANY_DTYPE
     if calls and instruction.dtype.kind != "f":
         return False
-    slow = calls - FLOAT_ONLY - (VECTORISED if instruction.dtype == float32 else set())
+    slow = calls - FLOAT_ONLY - VECTORISED.get(instruction.dtype, set())
     return not slow or (slow <= FROM_LIBM and instruction.size <= WORTH_A_CALL)

@@ -10,12 +10,14 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 BYTE, I32, I64 = map(ir.IntType, (8, 32, 64))
 Emitter = tuple[Any, Callable[..., Any]]  # a Numba signature, and the function that emits the instructions
+
+inlined = njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 def _emit(signature: Any, emit: Callable[..., Any]) -> Emitter:
@@ -90,12 +92,14 @@ def multiply_add(typer: Any, a: Any, b: Any, c: Any) -> Emitter:
 
 @intrinsic
 def bits_of(typer: Any, x: Any) -> Emitter:
-    return _emit(types.int32(types.float32), lambda builder, x: builder.bitcast(x, ir.IntType(32)))
+    kind, word = (types.int32, I32) if x == types.float32 else (types.int64, I64)
+    return _emit(kind(x), lambda builder, x: builder.bitcast(x, word))
 
 
 @intrinsic
 def from_bits(typer: Any, bits: Any) -> Emitter:
-    return _emit(types.float32(types.int32), lambda builder, x: builder.bitcast(x, ir.FloatType()))
+    kind, number = (types.float32, ir.FloatType()) if bits == types.int32 else (types.float64, ir.DoubleType())
+    return _emit(kind(bits), lambda builder, x: builder.bitcast(x, number))
 
 
 @intrinsic(prefer_literal=True)

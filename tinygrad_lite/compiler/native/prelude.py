@@ -1,16 +1,10 @@
-"""The names that generated kernels use.
-
-The C library's exp, log and tanh take one number at a time, and a call to one keeps a loop from being vectorised.
-These float32 versions are plain arithmetic without branches. They are right to a few units in the last place, and
-at 0, inf and NaN.
-"""
+"""The names that generated kernels use."""
 
 # ruff: noqa: F401
 # mypy: allow-untyped-decorators
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from math import (
     acos,
@@ -45,11 +39,9 @@ from numpy import ceil, floor, log2, rint, trunc
 
 from ...ops import random
 from .intrinsics import (
-    bits_of,
     call,
     exchange,
-    from_bits,
-    multiply_add,
+    inlined,
     no_aliases,
     opaque,
     pause,
@@ -63,6 +55,7 @@ from .intrinsics import (
     select,
     tile,
 )
+from .maths import VECTOR_FUNCTIONS
 from .tasks import MOST_ARRAYS, TASK
 
 WORDS = MOST_ARRAYS + 4
@@ -72,7 +65,7 @@ if tuple(map(int, numba.__version__.split(".")[:2])) < (0, 63):
 if vars(numba.config)["DISABLE_JIT"]:
     raise ImportError("NUMBA_DISABLE_JIT is set")
 
-inlined = numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+globals().update(VECTOR_FUNCTIONS)
 
 
 def pointers_to(*kinds: Any) -> Callable[..., Any]:
@@ -98,91 +91,3 @@ def run_chain(task: int) -> Any:
 def in_range(index: int, low: int, size: int) -> Any:
     """The index counted from the front, or -1 if it is out of range."""
     return select((index < low) | (index >= size), -1, select(index < 0, index + size, int64(index)))
-
-
-LOG_2_HIGH = 0.693359375  # so few bits that its multiples are exact
-LOG_2_LOW = math.log(2) - LOG_2_HIGH
-ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float32's lowest bits
-
-
-@inlined
-def _split_exp(x: Any) -> tuple[Any, Any]:
-    """n and q with exp(x) = 2ⁿ (1 + q). What is left of x is under 0.35, where seven Taylor terms are enough."""
-    shifted = multiply_add(x, float32(1 / math.log(2)), float32(ROUNDER))
-    n = shifted - float32(ROUNDER)
-    r = multiply_add(n, float32(-LOG_2_LOW), multiply_add(n, float32(-LOG_2_HIGH), x))
-    p = multiply_add(multiply_add(r, float32(1 / 5040), float32(1 / 720)), r, float32(1 / 120))
-    p = multiply_add(multiply_add(multiply_add(p, r, float32(1 / 24)), r, float32(1 / 6)), r, float32(1 / 2))
-    return int32(bits_of(shifted) - bits_of(float32(ROUNDER))), multiply_add(p, r * r, r)
-
-
-@inlined
-def _two_to(n: Any) -> Any:
-    return from_bits(int32((n + 127) << 23))
-
-
-@inlined
-def exp32(x: Any) -> Any:
-    vanishes = x < float32(-104)
-    n, q = _split_exp(select(vanishes, float32(0), select(x > float32(89), float32(89), x)))
-    half = int32(n >> 1)  # in two factors, since 2ⁿ itself may not be a float32
-    return select(vanishes, float32(0), (float32(1) + q) * _two_to(half) * _two_to(int32(n - half)))
-
-
-@inlined
-def expm132(x: Any) -> Any:
-    n, q = _split_exp(select(x < float32(-20), float32(-20), select(x > float32(89), float32(89), x)))
-    half = _two_to(int32(n - 1))
-    return select(abs(x) < float32(1e-20), x, float32(2) * multiply_add(half, q, half - float32(0.5)))
-
-
-@inlined
-def tanh32(x: Any) -> Any:
-    """(e²ˣ - 1) / (e²ˣ + 1), with e²ˣ - 1 computed so that it keeps its digits near 0."""
-    n, q = _split_exp(float32(2) * select(abs(x) > float32(10), float32(10), abs(x)))
-    grown = multiply_add(_two_to(n), q, _two_to(n) - float32(1))
-    return math.copysign(grown / (grown + float32(2)), x)
-
-
-@inlined
-def log32(x: Any) -> Any:
-    """With x = 2ⁿ m and m near 1, log m = 2 atanh((m - 1) / (m + 1)), whose series is short."""
-    denormal = x < float32(2.0**-126)
-    bits = bits_of(select(denormal, x * float32(2.0**23), x))
-    n = int32(int32(bits - bits_of(float32(math.sqrt(0.5)))) >> 23)
-    m = from_bits(int32(bits - (n << 23)))
-    s = (m - float32(1)) / (m + float32(1))
-    z = s * s
-    p = multiply_add(
-        multiply_add(multiply_add(z, float32(2 / 9), float32(2 / 7)), z, float32(2 / 5)), z, float32(2 / 3)
-    )
-    power = float32(n) - select(denormal, float32(23), float32(0))
-    small = multiply_add(power, float32(LOG_2_LOW), multiply_add(p * z, s, s + s))
-    usual = select(x < float32(inf), multiply_add(power, float32(LOG_2_HIGH), small), x)
-    return select(x > float32(0), usual, select(x == float32(0), float32(-inf), float32(nan)))
-
-
-@inlined
-def log1p32(x: Any) -> Any:
-    """log(1 + x), corrected by what the addition rounded away."""
-    u = float32(1) + x
-    return log32(u) + select((u > float32(0)) & (u < float32(inf)), (x - (u - float32(1))) / u, float32(0))
-
-
-# Near 0, Taylor's series. Further out, a least-squares fit of atanh(erf x) / x on [0, 4]. Both are polynomials in x².
-ERF_NEAR = tuple(2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(8, -1, -1))
-ERF_FAR = (1.4820553e-07, -5.77043412e-06, 8.8194323e-05, -6.21045442e-04, -1.90685144e-04, 0.102768723, 1.12837929)
-
-
-@inlined
-def _polynomial(coefficients: tuple[float, ...], z: Any) -> Any:
-    total = float32(0)
-    for coefficient in coefficients:
-        total = multiply_add(total, z, float32(coefficient))
-    return total
-
-
-@inlined
-def erf32(x: Any) -> Any:
-    z = select(abs(x) > float32(4), float32(16), x * x)
-    return select(z < float32(0.6), x * _polynomial(ERF_NEAR, z), tanh32(x * _polynomial(ERF_FAR, z)))

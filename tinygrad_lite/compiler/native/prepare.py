@@ -11,11 +11,14 @@ import numpy as np
 
 from ...engine.dtypes import float32, float64, int64
 from ...engine.graph import Array
-from ...engine.op import Shape
+from ...engine.op import Op, Shape
 from ...engine.primitives import ADD, ASSIGN, CAST, CONSTANT, Steps, follow
+from ...engine.tensor import Tensor
 from ...ops.convolution import CONV_TRANSPOSE
+from ...ops.create import arange
 from ...ops.index import ADD_AT, PUT, TAKE
 from ...ops.random import UNIFORM
+from ...ops.reduce import AMAX, AMIN, ARGMAX, ARGMIN
 from ...ops.shape import ADD_SLICE, CAT, SLICE, along
 from ...ops.windows import OVERLAP_ADD, WINDOWS, Grid
 from ..program import Instruction, Program
@@ -77,6 +80,8 @@ class Preparer(Builder):
             gaps = {"size": x.shape[-2 * rank : -rank], "stride": options["stride"], "dilation": options["dilation"]}
             zeros = self.constant(np.broadcast_to(old.dtype.type(0), old.shape))
             return self.added(zeros, x, ((WINDOWS, gaps),), private=False)
+        if op in (ARGMAX, ARGMIN) and x.shape:
+            return self.traced(_first_extreme, inputs, options | {"extreme": AMAX if op is ARGMAX else AMIN})
         if is_direct(old):
             return self.convolved(old, *inputs)
         return self.joined(old, inputs) if op is CAT else self.copy(old, inputs)
@@ -164,6 +169,13 @@ class Preparer(Builder):
         ):
             result = self.write(result, part, ((SLICE, {"key": along(dim, slice(*edge))}),), first=True)
         return result
+
+
+def _first_extreme(x: Tensor, extreme: Op, dims: Shape, keepdim: bool) -> Tensor:
+    """`argmax` or `argmin` as two reductions. NaN wins."""
+    (dim,), length = dims, x.shape[dims[0]]
+    positions = arange(length).reshape(length, *[1] * (-1 - dim))
+    return positions.where((x == extreme(x, dims=dims, keepdim=True)) | (x != x), length).amin(dim, keepdim)
 
 
 def _may_add_up_many(add_at: Instruction) -> bool:
