@@ -1,13 +1,15 @@
 """The direct convolution kernels against eager, on generated shapes and for each processor's registers."""
 
+import itertools
 import os
 import random
 
 import pytest
-from compiler.twins import assert_same
+from compiler.twins import assert_same, run_twins
 
 import tinygrad_lite as tl
 import tinygrad_lite.nn.functional as F
+from tinygrad_lite import nn
 from tinygrad_lite.compiler import Compiled
 from tinygrad_lite.compiler.native import direct, threads
 
@@ -63,3 +65,34 @@ def test_an_infinity_spreads_no_further_where_vectors_overlap():
     x, weight, g = tl.randn(3, 2, 9, 9), tl.randn(4, 2, 3, 3), tl.randn(3, 4, 7, 7)
     x[1, 0, 4, 4] = g[1, 2, 3, 3] = tl.inf
     agrees(F.conv2d, [x.requires_grad_(), weight.requires_grad_()], g)
+
+
+def test_a_residual_block_in_an_ordinary_loop():
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.stem, self.short = nn.Conv2d(3, 6, 3, padding=1), nn.Conv2d(6, 10, 1, 2)
+            self.body = nn.Sequential(nn.Conv2d(6, 10, 3, 2, 1, bias=False), nn.BatchNorm2d(10))
+
+        def forward(self, x):
+            x = self.stem(x).tanh()
+            return (self.body(x) + self.short(x)).tanh()
+
+    def scenario(compile):
+        model = Block()
+        forward, x = compile(model.forward), tl.randn(20, 3, 21, 21, requires_grad=True)
+        return [tl.autograd.grad(forward(x), [x, *model.parameters()], tl.randn(20, 10, 11, 11)) for _ in range(7)]
+
+    run_twins(scenario, native=True, tolerance=1e-4)
+
+
+def test_layers_of_other_sizes_share_their_loops():
+    def kernels(stages):
+        widths = itertools.pairwise(range(2, 3 + stages))
+        model = nn.Sequential(*[layer for a, b in widths for layer in (nn.Conv2d(a, b, 3, 2, 1), nn.ReLU())])
+        forward = Compiled(tl.no_grad()(model.forward), native=False)
+        for _ in range(3):
+            forward(tl.ones(64, 2, 64, 64))
+        return forward.source.count("def kernel")
+
+    assert kernels(3) == kernels(5) > 0

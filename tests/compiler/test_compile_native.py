@@ -138,6 +138,14 @@ def test_a_chain_with_its_mask_and_its_rows_is_one_kernel():
     assert len(names) == 2 and names[1] >= {"add", "relu", "uniform", "mul", "amax", "exp", "sum", "div"}
 
 
+@pytest.mark.parametrize("keys", [(1, -2), (slice(1, None), slice(None, None, -2)), (slice(2), 0), (3,)], ids=str)
+def test_rows_of_a_gradient_that_was_made_of_rows(keys):
+    def rows(x):
+        return [row * 2 for row in tl.autograd.grad(sum(x[key].sin().sum() for key in keys), x)[0]]
+
+    run_twins(lambda compile: list(map(compile(rows), [tl.randn(4, 3, requires_grad=True)] * 4)))
+
+
 def test_repeated_layers_share_their_kernels():
     def kernels(depth):
         model = nn.Sequential(*[layer for _ in range(depth) for layer in (nn.Linear(8, 8), nn.Tanh())])

@@ -157,7 +157,7 @@ def tasks(step: Convolution, threads: int) -> Iterator[Task]:
             at = ENTRY * sum(map(len, table))
             table.append(np.concatenate([each, *[each[-1:]] * (-len(each) % unit)]) * (size, size, 1))
             ranges.append(range(at, at + ENTRY * len(table[-1]), ENTRY * unit))
-        for part, block in _blocks(range(step.groups), *ranges, parts, dots):
+        for part, block in _blocks([range(step.groups), *ranges[:2]], ranges[2], parts, dots):
             blocks[part].append(block)
     loops = [f"row in range(blocks[at + 3], blocks[at + 4], {ENTRY * tile[0]})"]
     loops.insert(dots, f"column in range(blocks[at + 5], blocks[at + 6], {ENTRY * tile[1]})")
@@ -174,12 +174,9 @@ def tasks(step: Convolution, threads: int) -> Iterator[Task]:
         yield Task(source, 0, len(mine), [left, right, out, listed, whole], regions)
 
 
-def _blocks(
-    groups: range, rows: range, columns: range, terms: range, parts: int, dots: bool
-) -> Iterator[tuple[int, list[int]]]:
-    """Each thread's blocks. They share the first side that they can nearly evenly, and never the terms."""
-    sides = [groups, rows, columns]
-    order = (0, 1, 2) if dots or len(rows) > len(columns) else (0, 2, 1)
+def _blocks(sides: list[range], terms: range, parts: int, dots: bool) -> Iterator[tuple[int, list[int]]]:
+    """Each thread's blocks. They share the groups, the rows or the columns: the first that divides nearly evenly."""
+    order = (0, 1, 2) if dots or len(sides[1]) > len(sides[2]) else (0, 2, 1)
     shared = min(order, key=lambda side: max(-len(sides[side]) % parts / len(sides[side]), 0.07))
     for part, cut in enumerate(shares(len(sides[shared]), parts)):
         groups, rows, columns = [side[cut.start : cut.stop] if i == shared else side for i, side in enumerate(sides)]

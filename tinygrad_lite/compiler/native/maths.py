@@ -101,13 +101,13 @@ ERF_NEAR = tuple(2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * 
 ERF_FAR = (1.4820553e-07, -5.77043412e-06, 8.8194323e-05, -6.21045442e-04, -1.90685144e-04, 0.102768723, 1.12837929)
 
 
-ERF_NEAR, ERF_FAR = (tuple(map(np.float32, each)) for each in (ERF_NEAR, ERF_FAR))
+_NEAR, _FAR = (tuple(map(np.float32, each)) for each in (ERF_NEAR, ERF_FAR))
 
 
 @inlined
 def erf(x: Any) -> Any:
     z = select(abs(x) > float32(4), float32(16), x * x)
-    return select(z < float32(0.6), x * _polynomial(ERF_NEAR, z), _tanh(x * _polynomial(ERF_FAR, z)))
+    return select(z < float32(0.6), x * _polynomial(_NEAR, z), _tanh(x * _polynomial(_FAR, z)))
 
 
 # Angles are in float32, and are worked on in float64. 1 / 2π comes in pieces of 28 bits, whose products with a float32

@@ -89,15 +89,14 @@ class Preparer(Builder):
     def convolved(self, old: Instruction, x: Instruction, other: Instruction, *bias: Instruction) -> Instruction:
         """The padding is written by the loop that makes x, and the bias is added by the one that uses the result."""
         grid = grid_of(old)
-        margins, padding = grid, ()
+        margins, options = grid, old.options | {"padding": ()}
         if old.op is CONV_TRANSPOSE:  # x needs every place whose window would touch the result
             sides = list(zip(grid.spans, grid.stride, grid.before, old.shape[-grid.rank :], strict=True))
             before = [max(span - 1 - margin, 0) // step for span, step, margin, _ in sides]
             places = [(length - 1 + margin) // step + 1 for _, step, margin, length in sides]
             after = [max(needed - length, 0) for needed, length in zip(places, x.shape[-grid.rank :], strict=True)]
             margins = grid._replace(before=tuple(before), after=tuple(after))
-            padding = tuple([margin + step * added for (_, step, margin, _), added in zip(sides, before, strict=True)])
-        options = old.options | {"padding": padding}
+            options["padding"] = tuple(np.add(grid.before, np.multiply(grid.stride, before)).tolist())
         other = self.interiors.get(other, other)
         result = Instruction(old.op, (self.padded(x, margins), other), options, old.shape, old.dtype)
         self.instructions.append(result)
