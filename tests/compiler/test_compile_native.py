@@ -99,7 +99,7 @@ EXACT = {
     "log1p": np.log1p,
     "tanh": np.tanh,
 }
-ONLY_FLOAT32 = {"erf": scipy.special.erf, "sin": np.sin, "cos": np.cos, "tan": np.tan}
+ONLY_FLOAT32 = {"erf": scipy.special.erf, "sin": np.sin, "cos": np.cos}
 # Where exp overflows and vanishes, and the float32s that come nearest to multiples of π/2.
 EDGES = [0, 1, np.inf, np.nan, 88.7, 88.8, 103, 104.5, 709.7, 709.8, 745, 746, np.pi, 252.89821, 16367173 * 2.0**72]
 

@@ -29,7 +29,7 @@ from .program import Instruction, Program, constant
 from .record import trace
 
 CONVOLUTIONS = (CONV, CONV_TRANSPOSE, CONV_WEIGHT)
-SHORTEST_VECTOR = 8  # elements
+VECTOR, FEW_FILTERS = 16, 64
 
 
 def simplify(program: Program, break_up: bool = True) -> Program:
@@ -64,12 +64,19 @@ def spots_in_a_row(convolution: Instruction) -> int:
 
 
 def is_direct(instruction: Instruction) -> bool:
-    """Whether it is a convolution that native/direct.py runs whole. Without windows it is a matrix product."""
+    """Whether it is a convolution that native/direct.py runs whole. Without windows it is a matrix product.
+
+    With many filters, copying the windows costs little, and BLAS wins unless the vectors are nearly full.
+    """
     if instruction.op not in CONVOLUTIONS or instruction.dtype not in (float32, float64):
         return False
-    filled = all(x.size for x in (instruction, *instruction.inputs))
-    grid = grid_of(instruction)
-    return filled and max(grid.size + grid.stride) > 1 and spots_in_a_row(instruction) >= SHORTEST_VECTOR
+    grid, spots = grid_of(instruction), spots_in_a_row(instruction)
+    if max(grid.size + grid.stride) == 1 or not all(x.size for x in (instruction, *instruction.inputs)):
+        return False
+    weight = instruction if instruction.op is CONV_WEIGHT else instruction.inputs[1]
+    if weight.shape[0] // instruction.options.get("groups", 1) <= FEW_FILTERS:
+        return spots >= VECTOR // 2
+    return spots >= VECTOR and -spots % VECTOR <= spots // 3
 
 
 def functions_called(op: Op) -> set[str]:

@@ -25,10 +25,10 @@ UNSET = Op("unset", _only_in_kernels, kind=Kind.LINEAR)  # memory that writes wi
 
 # Scalar functions that become vector code, and those that the C library computes one element at a time.
 EXPONENTIALS = {"exp", "expm1", "log", "log1p", "tanh"}
-VECTORISED = {float32: EXPONENTIALS | {"erf", "sin", "cos", "tan"}, float64: EXPONENTIALS}
+VECTORISED = {float32: EXPONENTIALS | {"erf", "sin", "cos"}, float64: EXPONENTIALS}
 FLOAT_ONLY = {"sqrt", "floor", "ceil", "trunc", "rint"}
-FROM_LIBM = VECTORISED[float32] | {"log2", "log10", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh",
-                                   "atanh", "pow"}  # fmt: skip
+FROM_LIBM = VECTORISED[float32] | {"log2", "log10", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh",
+                                   "acosh", "atanh", "pow"}  # fmt: skip
 ANY_DTYPE = {"abs", "int", "scramble", "uniform_at", "in_range", "require"}
 WORTH_A_CALL = 2048  # elements; beyond this NumPy's vector code beats the C library, even at the cost of a call out
 

@@ -146,9 +146,4 @@ def cos(x: Any) -> Any:
     return float32(_sine(0.25 - abs(_turns(x))))
 
 
-@inlined
-def tan(x: Any) -> Any:
-    return sin(x) / cos(x)
-
-
-VECTOR_FUNCTIONS |= {f"{function.__name__}_float32": function for function in (erf, sin, cos, tan)}
+VECTOR_FUNCTIONS |= {f"{function.__name__}_float32": function for function in (erf, sin, cos)}
