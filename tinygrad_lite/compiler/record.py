@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.dispatch import Tracer, tracing
 from ..engine.graph import Array
 from ..engine.identity import ArrayMap
 from ..engine.op import Op, Options
 from ..engine.state import is_grad_enabled
 from ..engine.tensor import Tensor, wrap
+from ..engine.tracers import Tracer, tracing
 from .program import INPUT, Instruction, Program, constant
 
 

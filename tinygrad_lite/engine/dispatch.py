@@ -15,17 +15,9 @@ from .errors import failure
 from .graph import Array, Node, copy_if_small
 from .op import Op, Options, function_for
 from .primitives import compact
-from .promotion import LiveNumber as LiveNumber
-from .promotion import TensorLike as TensorLike
-from .promotion import as_int as as_int
-from .promotion import as_operand as as_operand
-from .promotion import import_data as import_data
-from .promotion import promoted
-from .promotion import result_dtype as result_dtype
+from .promotion import TensorLike, as_operand, promoted
 from .state import local, quiet
 from .tensor import Tensor, arrays_of
-from .tracers import Tracer as Tracer
-from .tracers import tracing as tracing
 
 NO_OPTIONS: Options = {}
 _new, _node_of = object.__new__, operator.attrgetter("_node")

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from . import dispatch
+from . import dispatch  # as a module, because it imports this one
 from .dtypes import DType, as_dtype, common_dtype, dtype_of_number, float16, float32, float64, get_default_dtype, int64
 from .errors import DTypeError
 from .graph import Array

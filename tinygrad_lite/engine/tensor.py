@@ -184,9 +184,3 @@ class RemovableHandle:
 
     def __exit__(self, *error: object) -> None:
         self.remove()
-
-
-def copy_in(data: Any, dtype: DType | None = None) -> Array:  # moved
-    from .promotion import copy_in
-
-    return copy_in(data, dtype)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from . import dispatch
+from .dispatch import evaluate
 from .dtypes import DType
 from .graph import Array
 from .op import Op, Options
@@ -20,7 +20,7 @@ from .tensor import Tensor, arrays_of
 
 def evaluate_apart(op: Op, inputs: Sequence[Tensor], options: Options) -> Tensor:
     """Run an op unseen by any tracer. The result is an array object of its own, even if it has an input's values."""
-    result = dispatch.evaluate(op, inputs, options)
+    result = evaluate(op, inputs, options)
     out = result._data
     if result._node is not None:
         result._node.kept = None  # the tracer has not seen how that was computed

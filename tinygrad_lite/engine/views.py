@@ -14,9 +14,7 @@ from .dispatch import apply
 from .dtypes import DType
 from .graph import SMALL, Array, Node, move_grad_request
 from .op import Op
-from .paths import LONG_PATH, extended, probe, short_cut
-from .paths import Path as Path
-from .paths import steps_of as steps_of
+from .paths import LONG_PATH, Path, extended, probe, short_cut, steps_of
 from .primitives import DETACH, RESHAPE, follow
 from .size import Size
 from .state import WRITING, enable_grad, local, no_grad

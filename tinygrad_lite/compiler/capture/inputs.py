@@ -16,13 +16,13 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.dispatch import Tracer
 from ...engine.dtypes import DType
 from ...engine.graph import Node
 from ...engine.lending import Loan
 from ...engine.op import Op, Options
 from ...engine.state import is_grad_enabled, local
 from ...engine.tensor import Tensor
+from ...engine.tracers import Tracer
 from ...engine.views import View
 from ...nn import Module
 from ...recording.places import GRADIENT, VALUES, Outline, Place, items_of

@@ -17,10 +17,10 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.dispatch import LiveNumber, import_data
 from ...engine.dtypes import DType
 from ...engine.graph import Array
-from ...engine.tensor import Tensor, copy_in, wrap
+from ...engine.promotion import LiveNumber, copy_in, import_data
+from ...engine.tensor import Tensor, wrap
 from ...ops.arrays import Snapshot
 from ...tree import leaves, tree_map
 from ..program import Instruction
