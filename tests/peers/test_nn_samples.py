@@ -38,6 +38,7 @@ REFUSED = (
     "sparse and scale_grad_by_freq",
     "interpolate: mode must be one of",
     "grid_sample: mode is one of",
+    "grid_sample takes images, not volumes",
 )
 
 

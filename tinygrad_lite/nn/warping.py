@@ -59,6 +59,8 @@ def grid_sample(
     need_float("grid_sample", input)
     if mode not in get_args(Sampling) or padding_mode not in get_args(Outside):
         raise ValueError(f"grid_sample: mode is one of {get_args(Sampling)}, and padding_mode of {get_args(Outside)}")
+    if input.ndim == 5:
+        raise NotImplementedError("grid_sample takes images, not volumes")
     if (input.ndim, grid.ndim) != (4, 4) or grid.shape[::3] != (len(input), 2) or 0 in input.shape[2:]:
         raise ShapeError(
             "grid_sample takes (batch, channels, height, width) and (batch, rows, columns, 2), "
