@@ -1,5 +1,6 @@
 """Memory kept and work done at ten times the size, counted in bytes and in calls, not on the clock."""
 
+import contextlib
 import copy
 import ctypes
 import pickle
@@ -183,7 +184,8 @@ def test_numpy_functions_that_ignore_read_only_reach_no_tensor(size):
     loss, clone = (w * x).sum(), x.clone()
     with pytest.raises(ValueError, match=r"\.numpy\(\)\.copy\(\)"):
         np.add.at(x.numpy(), [0], 4)
-    np.add.at(np.asarray(x), [0], 4)
+    with contextlib.suppress(ValueError):  # the newest NumPy refuses this itself
+        np.add.at(np.asarray(x), [0], 4)
     loss.backward()
     assert w.grad[0].item() == clone.numpy()[0] == x.numpy()[0] == x[0].item() == 1
 
