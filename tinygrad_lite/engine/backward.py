@@ -65,7 +65,8 @@ class Totals:
                 continue
             if used is not None:
                 part = KEEP(part, used)
-            summed = part if part.shape == args[position].shape else sum_to(part, args[position].shape)
+            shape = args[position].shape
+            summed = part if part.shape == shape else sum_to(part, shape)
             self.add(parent, summed)
             if self.observer:
                 self.observer(node, position, grad, part, summed)
@@ -99,7 +100,7 @@ class Walk:
 
     def run(self, seeds: Sequence[tuple[Node, Tensor]]) -> dict[Node, Tensor]:
         """Start from the given gradients of the given nodes."""
-        grads, waiting, counts = self.grads, self.grads.waiting, self.uses.counts
+        grads, sums, waiting, counts = self.grads, self.grads.sums, self.grads.waiting, self.uses.counts
         wanted = None if self.targets is None else leading_to(self.targets, [node for node, _ in seeds])
         watch_all = self.on_tensors or wanted is not None
         with GradMode(self.create_graph), np.errstate(all="ignore"):
@@ -112,16 +113,16 @@ class Walk:
                     self.report(node)
                     parents = parents if wanted is None else [each if each in wanted else None for each in parents]
                     if not any(parents):  # the end of a path, such as a leaf
-                        del grads.sums[node]
+                        del sums[node]
                         counts.pop(node, None)
                         continue
-                elif grads.sums[node].size <= SMALL:
-                    node.grad = grads.sums[node]
+                elif sums[node].size <= SMALL:
+                    node.grad = sums[node]
                 elif not node.op.touches_part:
-                    self.bytes += grads.sums[node].nbytes
+                    self.bytes += sums[node].nbytes
                 if node.spent:
                     raise node.spent_error()
-                used = self.uses.pass_on(node, parents, grads.sums) if counts or node.op.leaves_out else None
+                used = self.uses.pass_on(node, parents, sums) if counts or node.op.leaves_out else None
                 grads.pass_back(node, parents, used)
                 if not self.retain_graph:
                     node.release()

@@ -36,7 +36,7 @@ def evaluate(op: Op, inputs: Sequence[Tensor], options: Options) -> Tensor:
         if op.keeping:
             out, kept = quiet().run(op.keeping, *args, **options)
         else:
-            out = quiet().run(op.forward, *args, **options)
+            out = quiet().run(op.forward, *args, **options) if options else quiet().run(op.forward, *args)
     except (ValueError, TypeError, IndexError) as error:
         raise failure(op, args, error) from None
     if out.base is not None and not op.is_view:  # only a view may keep a larger array alive
@@ -52,9 +52,13 @@ def record(
 ) -> Node | None:
     """The node for a result, or None if no gradient can flow through it."""
     parents = tuple(map(_node_of, inputs))
+    if not any(parents):
+        return None
     if not op.joint_rule and (len(parents) > len(op.rules) or None in op.rules):
         parents = tuple([rule and parent for rule, parent in zip(op.rules, parents, strict=False)])
-    if not any(parents) or out.dtype.kind != "f":
+        if not any(parents):
+            return None
+    if out.dtype.kind != "f":
         return None
     if op.touches_part:  # its rules read only shapes, and holding the whole would make the next write copy it
         args = (copy_if_small(args[0]), *args[1:])
@@ -67,7 +71,7 @@ def record(
 def promote_and_apply(op: Op, operands: Sequence[Any], options: Options = NO_OPTIONS) -> Tensor:
     """Run `op` on any mix of tensors, NumPy arrays and numbers."""
     inputs, final_dtype = promoted(op, operands)
-    result = apply(op, *inputs, **options)
+    result = apply(op, *inputs, **options) if options else apply(op, *inputs)
     return result if final_dtype is None or result.dtype.kind == "b" else as_operand(result, final_dtype)
 
 

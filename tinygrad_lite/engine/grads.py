@@ -39,7 +39,7 @@ def accumulate(found: dict[Node, Tensor], create_graph: bool) -> None:
     for node, grad in found.items():
         owner = node.notes.owner() if node.notes and node.notes.owner else None
         if owner is not None and owner._node is node:
-            if grad._data.shape != owner.shape:
+            if grad._data.shape != owner._shown.shape:
                 raise ShapeError(f"a tensor changed shape from {grad.shape} to {owner.shape} before backward")
             pairs.append((owner, grad))
     traced = local.state.tracer is not None
@@ -47,7 +47,7 @@ def accumulate(found: dict[Node, Tensor], create_graph: bool) -> None:
         for owner, grad in pairs:
             if traced:
                 announce_write(owner, grad)
-            if grad._data.dtype is not owner.dtype:
+            if grad._data.dtype is not owner._shown.dtype:
                 grad = as_operand(grad, owner.dtype)
             if owner._grad is None:
                 owner._grad = apply(CLONE, grad) if traced or grad._node or grad._data.base is not None else grad

@@ -19,6 +19,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, TypeAlias, TypeVar
 
+from numpy import ndarray
+
 from .contract import Contract
 
 Shape: TypeAlias = tuple[int, ...]
@@ -69,7 +71,7 @@ class Op(Contract):
 
     def __call__(self, *operands: Value, **options: Any) -> Value:
         for operand in operands:
-            if isinstance(operand, Operand):
+            if type(operand) is not ndarray and isinstance(operand, Operand):
                 return operand._apply(self, operands, options)
         return self.forward(*operands, **options)
 

@@ -63,7 +63,7 @@ def _shared_dtype(operands: Sequence[Any]) -> DType | None:
     for operand in operands:
         if not isinstance(operand, Tensor):
             return None
-        dtype = operand.dtype
+        dtype = operand._shown.dtype
         if shared is not None and dtype is not shared:
             return None
         shared = dtype

@@ -22,8 +22,10 @@ _NOTICING_OVERFLOW.run(np.seterr, all="ignore", over="raise")
 def total(x: Array, dims: Shape, keepdim: bool) -> Array:
     kind = x.dtype.char
     if kind == "f":
+        short = x.ndim == 1 == len(dims) and x.size <= LONG
         try:
-            return _NOTICING_OVERFLOW.copy().run(_in_float32, x, dims, keepdim)
+            run = _NOTICING_OVERFLOW.copy().run
+            return run(_reduce, x, dims, None, None, keepdim) if short else run(_in_float32, x, dims, keepdim)
         except FloatingPointError:  # 3e38 + 3e38 - 3e38 fits, though a step on the way does not
             return _in_float64(x, dims, keepdim)
     if kind == "d" and (found := _by_product(x, dims, keepdim)) is not None:

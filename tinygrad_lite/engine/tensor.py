@@ -43,10 +43,10 @@ class Tensor(Methods):
     _locked: str | None = None  # if set, the error that a write raises
     _exported: Any = None  # the copy that `.numpy()` hands out
 
-    @property
-    def _shown(self) -> Array:
-        """The array, for a reader that will not keep it. For a view, that is cheaper than `_data`."""
-        return self._data
+    if TYPE_CHECKING:
+
+        @property
+        def _shown(self) -> Array: ...
 
     @property
     def shape(self) -> Size:
@@ -142,6 +142,10 @@ class Tensor(Methods):
             tracer.reveal(data, how)
             tracer = tracer.outer
         return data
+
+
+# The array, for a reader that will not keep it. It is another name for `_data`, but cheaper for a view.
+Tensor._shown = vars(Tensor)["_data"]  # type: ignore[method-assign]
 
 
 def wrap(data: Array, node: Node | None = None) -> Tensor:

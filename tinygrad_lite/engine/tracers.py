@@ -15,7 +15,7 @@ from .op import Op, Options
 from .primitives import CONSTANT
 from .promotion import copy_in
 from .state import local
-from .tensor import Tensor, arrays_of
+from .tensor import Tensor
 
 
 def evaluate_apart(op: Op, inputs: Sequence[Tensor], options: Options) -> Tensor:
@@ -24,7 +24,7 @@ def evaluate_apart(op: Op, inputs: Sequence[Tensor], options: Options) -> Tensor
     out = result._data
     if result._node is not None:
         result._node.kept = None  # the tracer has not seen how that was computed
-    if type(out) is not np.ndarray or any(out is arg for arg in arrays_of(op, inputs)):
+    if type(out) is not np.ndarray or id(out) in [id(tensor._shown) for tensor in inputs]:
         result._data = np.asarray(out).view()
         if result._node is not None and result._node.out is out:
             result._node.out = result._data

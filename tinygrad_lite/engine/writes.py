@@ -20,7 +20,7 @@ from .graph import LEAF, SMALL, Array, Node, move_grad_request
 from .op import Op
 from .paths import Path, steps_of
 from .primitives import ASSIGN, CLONE, EXPAND, Steps, compact
-from .sharing import settle, why_locked
+from .sharing import is_shared, settle, why_locked
 from .state import WRITING, local, no_grad, quiet
 from .tensor import Tensor, wrap
 from .views import View, bare, path_of, top_of
@@ -104,16 +104,26 @@ class Change(NamedTuple):
 
 def write(target: Tensor, value: Tensor, *where: Any) -> None:
     """Put `value`, which has the target's dtype, into `target`, or into part of it (see Change)."""
-    state = local.state
     with WRITING:
-        if any(where) or state.grad_enabled or state.tracer or target._locked or isinstance(target, View):
+        if any(where) or value._shown.shape != target._shown.shape:
             _write(target, Change(value, *where))
-        elif (data := value._shown).shape != target._data.shape:
-            _write(target, Change(value))
-        else:  # as in every optimizer's step, there is nothing to check
-            target._data = data if data.base is None else compact(data)
-            if target._storage is not None:
-                target._storage.replace(target._data)
+        else:
+            write_whole(target, value)
+
+
+def write_whole(target: Tensor, value: Tensor) -> None:
+    """`write` for a value of the target's shape, by a caller that holds WRITING."""
+    state, storage = local.state, target._storage
+    if state.grad_enabled or state.tracer or target._locked or (storage and isinstance(target, View)):
+        _write(target, Change(value))
+        return
+    data = value._shown  # as in every optimizer's step, there is nothing to check
+    target._data = data if data.base is None else compact(data)
+    if storage is not None:
+        storage.replace(target._data)
+        del storage
+        if not is_shared(target):  # its views are gone, and the next write need not tell them
+            target._storage = target._exported = None
 
 
 def _write(target: Tensor, change: Change) -> None:

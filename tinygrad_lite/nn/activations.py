@@ -191,7 +191,7 @@ class _Activation(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         result = self._function(input, *[getattr(self, name) for name in self._options])
-        return stored(result, input, self.inplace)
+        return stored(result, input, True) if self.inplace else result
 
     def extra_repr(self) -> str:
         return settings(self, *self._options, *(["inplace"] if self.inplace else []))

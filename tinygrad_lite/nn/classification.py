@@ -75,6 +75,8 @@ def _sum_of_all(x: Value) -> Value:
 
 def _how_many(labels: Value, counted: Value, weight: tuple[Value, ...], like: Value) -> Value:
     """What the mean divides by: the rows that count, by their weights. It is 1 if none does, so that the mean is 0."""
+    if not weight and isinstance(counted, np.ndarray):  # the same in one call
+        return like.dtype.type(np.count_nonzero(counted) or 1)
     shares = KEEP(TAKE(weight[0], KEEP(labels, counted)), counted) if weight else CAST(counted, dtype=like.dtype)
     total = _sum_of_all(shares)
     return total + (total == 0)

@@ -77,9 +77,15 @@ def _at_most(x: Array, high: Array) -> Array:
     return x.clip(-np.inf, high) if x.size > 4096 and x.dtype.kind == "f" and not np.ndim(high) else np.minimum(x, high)
 
 
+def _relu(x: Array) -> Array:
+    if x.ndim == 0:  # on one number, a NumPy function costs far more than the work
+        return x.dtype.type(0) if x <= 0 else x
+    return _at_least(x, x.dtype.type(0))
+
+
 RELU = elementwise(
     "relu",
-    lambda x: _at_least(x, x.dtype.type(0)),
+    _relu,
     lambda g, out, x: KEEP(g, out != 0),
     scalar="zero if {0} <= zero else {0}",
 )

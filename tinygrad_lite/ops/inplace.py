@@ -18,7 +18,7 @@ from ..engine.sharing import is_shared, share
 from ..engine.state import WRITING, enable_grad, no_grad
 from ..engine.tensor import Tensor
 from ..engine.views import View, bare, path_of
-from ..engine.writes import check_write, store, write
+from ..engine.writes import check_write, store, write, write_whole
 from . import random
 from .index import ADD_AT, PUT, scaled, scatter_op, scatter_operands, slice_indices
 from .subscript import fitted, whole
@@ -37,7 +37,7 @@ def in_place(function: Callable[Concatenate[Any, P], Tensor]) -> Callable[Concat
             if new.shape != old.shape or new.dtype is not old.dtype:
                 result = _fitted_in_place(name, self, result)
             del new, old  # a write to a view is in place only if nothing looks into the array
-            write(self, result)
+            write_whole(self, result)
         return self
 
     method.__name__ = method.__qualname__ = f"{name}_"

@@ -81,15 +81,20 @@ def _half_linear(*operands: Tensor) -> Tensor:
     return promote_and_apply(LINEAR, operands)
 
 
+def _sizes(x: Value) -> Value:
+    """The shape as a plain tuple, which is quicker to make and to slice than a Size."""
+    return (x._shown if isinstance(x, Tensor) else x).shape
+
+
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, for a weight of shape (out_features, in_features)."""
-    sizes = weight.shape
-    if len(sizes) != 2 or (bias is not None and bias.shape != sizes[:1]):
+    sizes = _sizes(weight)
+    if len(sizes) != 2 or (bias is not None and _sizes(bias) != sizes[:1]):
         product = matmul(input, weight.t())
         return product if bias is None else product + bias
     if isinstance(input, (list, tuple, float)):
         raise DTypeError(f"linear takes a tensor, not {type(input).__name__}; convert with tensor(...)")
-    if input.shape[-1:] != sizes[1:]:
+    if _sizes(input)[-1:] != sizes[1:]:
         raise ShapeError(
             f"linear: the input has shape {input.shape}, but a weight of shape {weight.shape} needs "
             f"{weight.shape[1]} features in the last dimension; change in_features, or .flatten(1) the input"

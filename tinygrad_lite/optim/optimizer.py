@@ -105,7 +105,7 @@ class Optimizer:
                     grad = param.grad
                     if grad is None:
                         continue
-                    if param.dtype == float16 and self.elementwise_state:
+                    if self.elementwise_state and param.dtype == float16:
                         with WRITING:  # so that no other thread's write comes in between
                             wide = param.float()
                             self.update(wide, (-grad if maximize else grad).float(), self.state[param], group)
