@@ -62,7 +62,8 @@ def gradient_to_overwrite(tensor: Tensor) -> Tensor:
     """A tensor to fill with the next gradient: the present one, if nothing else can see it, or else a new one."""
     if sys.getrefcount(tensor._grad) == ONE_HOLDER and (grad := tensor._grad) is not None:
         plain = type(grad) is Tensor and grad._node is None and grad._storage is None
-        if plain and owns_array(grad) and grad._data.shape == tensor._data.shape:
+        alone = plain and sys.getrefcount(grad._data) == ONE_HOLDER and grad._data.flags.num in _OWNED  # as above
+        if alone and grad._data.shape == tensor._shown.shape:
             return grad
     return wrap(np.empty(tensor.shape, tensor.dtype))
 
