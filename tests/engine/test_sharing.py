@@ -48,6 +48,8 @@ def test_a_write_to_the_data_reaches_its_holder_and_back(make, holder):
 
 def test_a_parameter_of_a_temporary_is_a_plain_one():
     assert type(nn.Parameter(tl.zeros(2))) is nn.Parameter
+    twice = nn.init.normal_(nn.Parameter(nn.Parameter(tl.zeros(2))))
+    assert type(twice) is nn.Parameter
     stretched = nn.Parameter(tl.zeros(1).expand(2))
     with tl.no_grad():
         stretched[0] = 1

@@ -424,3 +424,14 @@ def test_every_row_of_the_op_table(name):
             assert re.search(NO_ONNX, str(error)) or not case.static
         else:
             assert_same(run, function, *inputs)
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_weights_that_share_their_values(turned):
+    model, x = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3)), tl.randn(4, 3)
+    model[1].weight.data = model[0].weight.data.t() if turned else model[0].weight.data
+    nn.init.normal_(model[0].weight)
+    file = io.BytesIO()
+    export(model, x[:2], file)
+    (found,) = runtime.InferenceSession(file.getvalue()).run(None, {"input": x.numpy()})
+    np.testing.assert_allclose(found, model(x).detach().numpy(), atol=1e-5)

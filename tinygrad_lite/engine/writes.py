@@ -113,15 +113,14 @@ def write(target: Tensor, value: Tensor, *where: Any) -> None:
 
 def write_whole(target: Tensor, value: Tensor) -> None:
     """`write` for a value of the target's shape, by a caller that holds WRITING."""
-    state, storage = local.state, target._storage
-    if state.grad_enabled or state.tracer or target._locked or (storage and isinstance(target, View)):
+    state = local.state
+    if state.grad_enabled or state.tracer or target._locked or (target._storage and isinstance(target, View)):
         _write(target, Change(value))
         return
     data = value._shown  # as in every optimizer's step, there is nothing to check
     target._data = data if data.base is None else compact(data)
-    if storage is not None:
-        storage.replace(target._data)
-        del storage
+    if target._storage is not None:
+        target._storage.replace(target._data)
         if not is_shared(target):  # its views are gone, and the next write need not tell them
             target._storage = target._exported = None
 

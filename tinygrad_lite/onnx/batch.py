@@ -90,6 +90,7 @@ class FreeBatch:
     def __init__(self, model: BoundModel, examples: Sequence[Array], axes: Sequence[Shape]) -> None:
         """`axes` are the dimensions of each example that have the batch size."""
         self.model, self.examples, self.axes = model, examples, axes
+        self.recorded(FITTED[0])  # a weight that is a view may have to catch up the first time, which takes ops
         self.graphs, seen = zip(*map(self.recorded, FITTED), strict=True)
         self.graph: Graph = self.graphs[0]
         steps = [[(op, len(shape), dtype) for op, shape, dtype in each] for each in seen]
