@@ -81,3 +81,10 @@ def test_a_users_parametrizations_stack():
     assert tl.equal(layer(tl.eye(2)), (weight + weight.t()).tanh() + layer.parametrizations.bias.original.relu())
     parametrize.remove_parametrizations(layer, "weight", leave_parametrized=False)
     assert (layer.weight is weight, parametrize.is_parametrized(layer, "bias")) == (True, True)
+
+
+@pytest.mark.parametrize("kind", [nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d])
+@pytest.mark.parametrize("norm", [nn.utils.spectral_norm, parametrizations.spectral_norm])
+def test_a_transposed_convolution_has_its_outputs_in_dim_1(norm, kind):
+    u, _ = norm(kind(2, 5, 3)).buffers()
+    assert u.shape == (5,)

@@ -11,7 +11,7 @@ from ...engine.tensor import Tensor
 from ...ops.arguments import axis_of
 from ...ops.random import randn
 from ...ops.reduce import vector_norm
-from ..convolution import ConvTranspose1d, ConvTranspose2d
+from ..convolution import _ConvTranspose
 from ..module import Module
 from .parametrize import M, register_parametrization
 
@@ -45,7 +45,7 @@ class PowerMethod:
     def __init__(self, module: Module, steps: int, eps: float, dim: int | None) -> None:
         if steps < 1:
             raise ValueError(f"spectral_norm: n_power_iterations must be at least 1, not {steps}")
-        outputs = 1 if isinstance(module, ConvTranspose1d | ConvTranspose2d) else 0
+        outputs = 1 if isinstance(module, _ConvTranspose) else 0
         self.steps, self.eps, self.dim = steps, eps, outputs if dim is None else dim
 
     def matrix(self, weight: Tensor) -> Tensor:
