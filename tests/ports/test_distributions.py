@@ -109,3 +109,10 @@ def test_they_replay(name):
         tl.manual_seed(seed)
         assert tl.allclose(compiled(a), expected, atol=1e-5)
     assert compiled.replays
+
+
+@pytest.mark.parametrize("family", [D.Dirichlet, D.OneHotCategorical, lambda a: D.MultivariateNormal(a, a.diag())])
+@pytest.mark.parametrize("value", [1.0, [1.0], [0.0, 1.0]])
+def test_a_vector_of_another_length_has_no_log_prob(family, value):
+    with pytest.raises(ValueError, match=r"must end in .*3"):
+        family(tl.ones(3)).log_prob(tl.tensor(value))

@@ -121,8 +121,7 @@ class MultivariateNormal(_Continuous):
         return self.loc + (self._root @ noise).squeeze(-1)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        if value.shape[-1:] != self.event_shape:
-            raise ShapeError(f"MultivariateNormal: a value of shape {value.shape} must end in {self.event_shape}")
+        self._need_event_shape(value)
         noise = inv(self._root) @ (self._number("a value", value) - self.loc).unsqueeze(-1)
         return -(noise**2 + LOG_2PI).sum((-2, -1)) / 2 - self._log_scale
 
@@ -222,6 +221,7 @@ class Dirichlet(_Continuous):
         return self.concentration.digamma() - self._total.digamma()
 
     def log_prob(self, value: Tensor) -> Tensor:
+        self._need_event_shape(value)
         ok = (value >= 0) & ((value.sum(-1, keepdim=True) - 1).abs() < 1e-5)
         value = self._checked(value, ok, "shares must be from 0 to 1, and add up to 1")
         return _log_power(value, self.concentration - 1).sum(-1) - self._log_normalizer()

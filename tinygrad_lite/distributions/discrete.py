@@ -82,6 +82,7 @@ class OneHotCategorical(Distribution):
         return self._one_hot(self._categorical.sample(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
+        self._need_event_shape(value)
         ok = ((value == 0) | (value == 1)) & (value.sum(-1, keepdim=True) == 1)
         return self._categorical.log_prob(self._checked(value, ok, "a value must be zeros and a single 1").argmax(-1))
 

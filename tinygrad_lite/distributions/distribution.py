@@ -50,6 +50,11 @@ class Distribution:
         message = f"{type(self).__name__}: {rule}, but found {{}}"
         return apply(REQUIRE, value, ok.expand(value.shape), message=message, error=InvalidValueError)
 
+    def _need_event_shape(self, value: Tensor) -> None:
+        """A vector of another length would broadcast, or be read as if it had this one."""
+        if value.shape[-1:] != self.event_shape:
+            raise ShapeError(f"{type(self).__name__}: a value of shape {value.shape} must end in {self.event_shape}")
+
     def _extended_shape(self, sample_shape: Sequence[int] = ()) -> Shape:
         return (*sample_shape, *self.batch_shape, *self.event_shape)
 
