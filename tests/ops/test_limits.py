@@ -133,3 +133,10 @@ def test_a_limit_that_the_dtype_cannot_hold(limit):
     for impossible in lambda: x.clamp(min=high), lambda: tl.minimum(x, low), lambda: x.masked_fill(x > 0, high):
         with pytest.raises((DTypeError, RuntimeError), match="does not fit in uint8"):
             impossible()
+
+
+@pytest.mark.parametrize("dtype", [HALF, SINGLE, DOUBLE])
+@pytest.mark.parametrize("number", [0.1, 0.3, 0.7])
+def test_a_search_finds_the_number_that_an_edge_was_made_from(number, dtype):
+    edges = tl.tensor([number, 1], dtype=dtype)
+    assert (tl.searchsorted(edges, number).item(), tl.bucketize(number, edges, right=True).item()) == (0, 1)

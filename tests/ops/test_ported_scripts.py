@@ -105,3 +105,10 @@ def test_instance_norm_is_group_norm_with_a_group_for_each_channel():
     assert tl.allclose(nn.InstanceNorm1d(3)(x[0].flatten(1)), expected[0].flatten(1), atol=1e-5)
     with pytest.raises(RuntimeError, match="4 channels"):
         nn.InstanceNorm2d(4)(x)
+
+
+def test_to_takes_copy_by_position():
+    x = tl.ones(2)
+    assert x.to(tl.float32, True) is x and x.to("cpu", tl.float32, True, False) is x
+    x.to(tl.float32, False, True).zero_()
+    assert x.tolist() == [1, 1]

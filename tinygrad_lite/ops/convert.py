@@ -62,7 +62,9 @@ def to(
     for target in targets:
         if isinstance(target, str | Device):
             check_device(target)
-        elif target is not None and not isinstance(target, bool):
+        elif isinstance(target, bool):  # `non_blocking`, and then `copy`
+            copy = copy or [each for each in targets if isinstance(each, bool)][1:] == [True]
+        elif target is not None:
             dtype = target.dtype if isinstance(target, Tensor) else target
     dtype = self.dtype if dtype is None else as_dtype(dtype)
     return apply(CAST, self, dtype=dtype) if copy else as_operand(self, dtype)

@@ -32,7 +32,11 @@ def searchsorted(
     """
     if sorter is not None:
         sorted_sequence = gather(sorted_sequence, -1, sorter)
-    values, rows = as_tensor(input, float64 if isinstance(input, float) else None), sorted_sequence
+    rows = sorted_sequence
+    # A Python float is rounded as the rows' own numbers were, so that it finds its equal among them.
+    values = as_tensor(
+        input, (rows.dtype if rows.is_floating_point() else float64) if isinstance(input, float) else None
+    )
     if not rows.ndim or (rows.ndim > 1 and (rows.ndim, rows.shape[:-1]) != (values.ndim, values.shape[:-1])):
         raise ShapeError(f"searchsorted: rows of shape {rows.shape} do not fit values of shape {values.shape}")
     if side not in (None, "right", "right" if right else "left"):
