@@ -210,10 +210,66 @@ class Wrapped(nn.Module):
         return self.layer(*[x] * self.copies)[0]
 
 
+class ByRate(nn.Module):
+    def forward(self, x):
+        return F.scaled_dot_product_attention(x, x, x, dropout_p=0.5 if self.training else 0)
+
+
+class ByNamedRate(nn.Module):
+    def forward(self, x):
+        attention_dropout = 0.0 if not self.training else 0.5
+        return F.scaled_dot_product_attention(x, x, x, None, attention_dropout)
+
+
+class ByBranch(nn.Module):
+    def forward(self, x):
+        if self.training:
+            x = F.dropout(x)
+        return x
+
+
+class ByHelper(nn.Module):
+    def drop_path(self, x, training):
+        return x * (tl.rand_like(x) > 0.5) if training else x
+
+    def forward(self, x):
+        return self.drop_path(x, self.training)
+
+
+class LockedDropout(nn.Module):
+    def forward(self, x):
+        if not self.training:
+            return x
+        return x * (tl.rand_like(x) > 0.5)
+
+
+def test_mc_dropout_leaves_other_tests_of_the_mode_alone():
+    class Sampler(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.dropout, self.mean, self.var = nn.Dropout(0), tl.zeros(4), tl.ones(4)
+
+        def forward(self, x):
+            x = self.dropout(F.batch_norm(x, self.mean, self.var, training=self.training))
+            noise = 1.0 if self.training else 0
+            if self.training:
+                x = self.dropout(x)
+                x = x + tl.randn_like(x)
+            return x + noise
+
+    model, x = Sampler().eval(), tl.randn(8, 4)
+    expected = model(x)
+    with nn.utils.mc_dropout(model):
+        assert tl.equal(model(x), expected)
+        assert not model.training and model.train().training
+    assert model.training and not model.mean.any()
+
+
 @pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize(
     "make",
     [
+        *[ByRate, ByNamedRate, ByBranch, ByHelper, LockedDropout],
         nn.Dropout,
         nn.Dropout2d,
         lambda: Encoder(explicit=True),

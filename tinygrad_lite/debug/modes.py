@@ -7,7 +7,7 @@ from typing import Any
 
 from ..engine.tensor import Tensor
 from ..nn import BatchNorm1d, BatchNorm2d, BatchNorm3d, Dropout, Module, MultiheadAttention
-from ..nn.dropout import in_mc_dropout
+from ..nn.monte_carlo import in_mc_dropout
 from ..recording.trace import Entry, EntryRole, Line, Trace
 from ..tree import leaves
 from .listener import users_line

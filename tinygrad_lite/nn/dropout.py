@@ -6,10 +6,6 @@ multiplication sends `g * mask` back: a dropped unit gets no gradient, and a kep
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
-
 from ..engine.dtypes import DType, float32
 from ..engine.errors import ShapeError
 from ..engine.op import Shape
@@ -20,6 +16,7 @@ from ..ops.arguments import axis_of, need_float
 from ..ops.random import rand, randn
 from .activations import stored
 from .module import Module, settings
+from .monte_carlo import called_in_mc_dropout
 
 MASKS = ("bernoulli", "exact", "gaussian")
 
@@ -37,52 +34,13 @@ def check_options(p: float, mask: str = "bernoulli", scale: str = "train") -> No
         raise ValueError("dropout: a gaussian mask has variance p / (1 - p), which is infinite for p=1")
 
 
-# For each open `mc_dropout` block, its modules. They are known by their attributes, which a compiled twin shares.
-_blocks: list[frozenset[int]] = []
-
-
-@contextmanager
-def mc_dropout(model: Module) -> Iterator[None]:
-    """Monte-Carlo dropout: in this block every dropout in `model` draws masks, and all else stays in its mode.
-
-    That includes `functional.dropout` and the dropout inside attention and recurrent layers.
-    """
-    if not isinstance(model, Module):
-        raise TypeError(f"mc_dropout takes the model, not a {type(model).__name__}")
-    modules = list(model.modules())  # kept, so that their ids stay their own
-    block = frozenset(id(vars(module)) for module in modules)
-    _blocks.append(block)
-    try:
-        yield
-    finally:
-        _blocks.remove(block)
-
-
-def in_mc_dropout(module: Module) -> bool:
-    """Whether an open `mc_dropout` block covers this module."""
-    return any(id(vars(module)) in block for block in tuple(_blocks))
-
-
-def _called_in_mc_dropout() -> bool:
-    """Whether the nearest method of a module on the stack is covered. It need not be `forward`: think of `encode`."""
-    frame = inspect.currentframe()
-    while frame is not None and not isinstance(frame.f_locals.get("self"), Module):
-        frame = frame.f_back
-    return frame is not None and in_mc_dropout(frame.f_locals["self"])
-
-
 def is_dropping(training: bool | None) -> bool:
     """Whether a dropout that is given this `training` draws a mask. None stands for the running module's mode."""
     if training is None:
         scope = local.state.scope
         module = None if scope is None else scope.module()
         training = module is None or module.training
-    return bool(training or (_blocks and _called_in_mc_dropout()))
-
-
-def mc_dropout_mode() -> Hashable:
-    """All that `is_dropping` learns from `mc_dropout`. A compiled function keeps a recording for each value."""
-    return (tuple(_blocks), _called_in_mc_dropout()) if _blocks else None
+    return bool(training or called_in_mc_dropout())
 
 
 def _count(shape: Shape, dim: int) -> int:

@@ -13,7 +13,7 @@ from ...engine.lending import arrays_to_overwrite, gradient_to_overwrite, home, 
 from ...engine.sharing import is_shared, why_locked
 from ...engine.state import WRITING, local, quiet
 from ...engine.tensor import Tensor, wrap
-from ...nn.dropout import mc_dropout_mode
+from ...nn.monte_carlo import mc_dropout_mode
 from ...recording.places import same
 
 

@@ -1,6 +1,6 @@
 """Tools that work on whole models, on their weights, and on sequences of different lengths."""
 
-from ..dropout import mc_dropout
+from ..monte_carlo import mc_dropout
 from . import parametrizations, parametrize, rnn
 from .limits import clip_grad_norm_, clip_grad_value_, get_total_norm, max_norm_
 from .normed import remove_spectral_norm, remove_weight_norm, spectral_norm, weight_norm
