@@ -197,10 +197,11 @@ def test_units_that_die_on_the_way():
     ("validation", "overfits"),
     [([1, 0.7, 0.5, 0.45, 0.5, 0.58, 0.66, 0.75], True), ([1, 0.7, 0.5, 0.45, 0.52, 0.44, 0.5, 0.47], False)],
 )
-def test_overfitting_is_more_than_noise(validation, overfits):
+@pytest.mark.parametrize("name", ["val_loss", "valid"])
+def test_overfitting_is_more_than_noise(validation, overfits, name):
     with debug.watch(nn.Linear(1, 1)) as run:
         for epoch, loss in enumerate(validation):
-            run.log(train_loss=0.5**epoch, val_loss=loss)
+            run.log(train_loss=0.5**epoch, test=0.9 - 0.5 ** (epoch + 1), **{name: loss})
     assert causes(run) == ["overfitting"] * overfits
 
 

@@ -72,10 +72,12 @@ def overfitting(logged: Mapping[str, Curve], own_loss: Curve) -> Report | None:
     training = next((curve for name, curve in logged.items() if is_loss(name) and not is_validation(name)), None)
     for name, curve in logged.items():
         points = curve.points
-        if not (is_validation(name) and is_loss(name)) or len(points) < 5:
-            continue
         values = [value for _, value in points]
-        if not all(map(math.isfinite, values)):
+        if not is_validation(name) or len(values) < 5 or not all(map(math.isfinite, values)):
+            continue
+        # A bare `valid` is a loss if it first fell, from about the training loss. An accuracy would rise.
+        start = (training or own_loss).first
+        if not (is_loss(name) or (name.isalpha() and min(values) < 0.9 * values[0] < 2 * start)):
             continue
         width = max(len(values) // 10, 3)
         smooth = [statistics.median(values[max(end - width, 0) : end]) for end in range(1, len(values) + 1)]

@@ -16,7 +16,7 @@ from ..recording.trace import Entry, EntryRole, Trace, users_of
 from ..viz.elements import Index, first
 from ..viz.faults import Element, Fault, bad, find_fault, operands_at
 from ..viz.figures import number
-from ..viz.formulas import ATOM, Symbol, derivative
+from ..viz.formulas import Symbol, derivatives
 from .listener import refill_buffers
 from .report import Report, context_of, expression_of, symbol_of
 from .scene import Scene
@@ -107,7 +107,7 @@ def _operands(element: Element) -> list[str]:
             sizes = np.where(used, np.nan_to_num(np.abs(array.astype(float)), nan=np.inf, posinf=np.inf), -1)
             index, count = first(sizes), np.count_nonzero(used)
             symbol = symbol_of(operand)
-            name = symbol.bound(ATOM) + _at(index) if index else symbol.text
+            name = symbol.bound() + _at(index) if index else symbol.text
             lines.append(f"{name} = {number(array[index].item())}" + f", the largest of {count:,}" * int(count > 1))
     return list(dict.fromkeys(lines))
 
@@ -153,7 +153,7 @@ def _derivative(trace: Trace, fault: Fault, position: int) -> Report:
     incoming = Symbol("g", value.shape, value.dtype)
     args = [symbol_of(operand) for operand in value.inputs]
     result = symbol_of(value) if value.name else expression_of(value)
-    rule = derivative(value.op, position, incoming, result, args, value.options)
+    (rule,) = derivatives(value.op, [position], incoming, result, args, value.options)
     details = [
         f"the rule sends back {rule}, where g{_at(index)} = {number(np.asarray(value.grad)[index].item())}",
         *_operands(fault.origin),

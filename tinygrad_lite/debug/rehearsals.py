@@ -6,7 +6,6 @@ it started in, after which everything is put back. The user gets the replay's re
 
 from __future__ import annotations
 
-import operator
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -26,7 +25,6 @@ from ..tree import leaves
 from .listener import Backward, Call, Listener
 
 MOST_BYTES = 32 << 20  # of arguments that a journal keeps
-_rate_of = operator.itemgetter("lr")
 
 
 class Rehearsal(Listener):
@@ -85,25 +83,25 @@ class Journal:
     A checkpoint for each step would cost a copy of the weights, because replays write them in place.
     """
 
-    def __init__(self, functions: Sequence[Any] = (), optimizers: Sequence[Optimizer] = (), step: int = 0) -> None:
-        self.roots, self.step = (functions, optimizers), step
+    def __init__(
+        self, functions: Sequence[Any] = (), optimizers: Sequence[Optimizer] = (), step: int = 0, last: int = 0
+    ) -> None:
+        """It begins after `step`, and has room up to step `last`."""
+        self.roots, self.step, self.last = (functions, optimizers), step, last
         self.checkpoint = Restorer(*self.roots) if functions else ExitStack()
         self.groups = [group for optimizer in optimizers for group in optimizer.param_groups if "lr" in group]
-        self.calls: list[tuple[Any, ...]] = []
+        # For each step in turn: the function, its args and kwargs, the generator's counter, and each group's rate.
+        # One flat list gives the garbage collector the least to do.
+        self.calls: list[Any] = []
         self.results: list[Array] = []  # None for one that is not one number
-
-    def run(self, compiled: Any, run: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Between steps, a schedule changes the rates and drawing a batch moves the generator on."""
-        self.calls.append((compiled, args, kwargs, int(default_generator.counter._data), *map(_rate_of, self.groups)))
-        result = run(args, kwargs)
-        self.results.append(result._data if isinstance(result, Tensor) and not result._data.ndim else None)
-        return result
 
     def run_again(self, rehearsal: Rehearsal, before: Callable[[int], bool]) -> None:
         """Rehearse the steps in turn, for as long as `before(step)` says so."""
-        with rehearsal.undone(*self.roots, [call[1:3] for call in self.calls]):
+        width = 4 + len(self.groups)
+        calls = [self.calls[start : start + width] for start in range(0, len(self.calls), width)]
+        with rehearsal.undone(*self.roots, [call[1:3] for call in calls]):
             self.checkpoint.close()
-            for step, (compiled, args, kwargs, draws, *rates) in enumerate(self.calls, self.step):
+            for step, (compiled, args, kwargs, draws, *rates) in enumerate(calls, self.step):
                 if not before(step):
                     break
                 store(default_generator.counter, np.asarray(draws, np.int64), None)

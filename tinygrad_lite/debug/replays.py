@@ -13,6 +13,7 @@ from typing import Any
 from ..engine.state import local
 from ..engine.tensor import Tensor
 from ..nn import Module
+from ..ops.random import default_generator
 from ..recording.restore import Restorer
 from .examiner import Examiner
 from .listener import Call
@@ -21,7 +22,7 @@ from .report import Report
 from .scene import key_of, size_of
 from .watcher import Watcher, as_number
 
-LONGEST_JOURNAL = 128  # steps between checkpoints, times the speed-up
+JOURNAL = 100  # the steps between two checkpoints may cost this many times what a look does
 MOST_RECORDED = 6  # calls of a function that are kept for a rehearsal, until it first replays
 
 
@@ -45,10 +46,9 @@ class CompiledWatcher(Watcher):
         self.habits: weakref.WeakKeyDictionary[Any, Habits] = weakref.WeakKeyDictionary()
         self.steppers: dict[Any, Habits] = {}  # the functions that train
         self.journal = Journal()
-        self.quiet_until = 0  # the last step that needs only a line in the journal
 
     def __enter__(self) -> CompiledWatcher:
-        self.lines.note(self.examiner.steps + 1 >= self.next_sample)
+        self.lines.note(self.examiner.steps + 1 >= self.pace.next_look)
         return super().__enter__()
 
     def __exit__(self, *error: object) -> None:
@@ -63,8 +63,14 @@ class CompiledWatcher(Watcher):
         if self.outer is not None:
             run = functools.partial(self.outer.compiled, compiled, run)
         steps = self.examiner.steps
-        if compiled in self.steppers and (steps < self.quiet_until or self._begin_journal(args, kwargs)):
-            result = self.journal.run(compiled, run, args, kwargs)
+        if compiled in self.steppers and (steps < self.journal.last or self._begin_journal(args, kwargs)):
+            # All that most steps cost. Between two, drawing a batch moves the generator on and a schedule the rates.
+            journal = self.journal
+            journal.calls += compiled, args, kwargs, int(default_generator.counter._data)
+            for group in journal.groups:
+                journal.calls.append(group["lr"])
+            result = run(args, kwargs)
+            journal.results.append(result._data if isinstance(result, Tensor) and not result._data.ndim else None)
             self.examiner.steps = steps + 1
             return result
         self.compiles = True
@@ -88,13 +94,13 @@ class CompiledWatcher(Watcher):
         """Unless this step is to be rehearsed."""
         self.catch_up()
         steps = self.examiner.steps
-        if steps + 1 >= self.next_sample or (self.updates.held and steps < self.updates.since + 8):
+        if steps + 1 >= self.pace.next_look or (self.updates.held and steps < self.updates.since + 8):
             return False
         self.updates.let_go()
         self.lines.note(False)
-        self.journal = Journal([each.__wrapped__ for each in self.steppers], self.cast.optimizers, steps)
-        length = longest_journal((args, kwargs), int(LONGEST_JOURNAL * self.speed_up))
-        self.quiet_until = min(steps + length, self.next_sample - 1)
+        length = longest_journal((args, kwargs), int(JOURNAL * self.pace.look / self.pace.step))
+        last = min(steps + length, self.pace.next_look - 1)
+        self.journal = Journal([each.__wrapped__ for each in self.steppers], self.cast.optimizers, steps, last)
         return True
 
     def _close_call(self, compiled: Any, habits: Habits, run: Call, args: tuple[Any, ...], kwargs: Any) -> Any:
@@ -146,12 +152,12 @@ class CompiledWatcher(Watcher):
     def catch_up(self) -> None:
         """Look at what has happened since the last event: the journal's steps, and the latest update."""
         examiner, journal = self.examiner, self.journal
-        self.journal, self.quiet_until = Journal(), 0
+        self.journal = Journal()
         losses = journal.results if all(habits.returns_loss for habits in self.steppers.values()) else []
         for position in range(0, len(losses), len(losses) // 16 + 1):
             if losses[position] is not None:
                 examiner.loss.add(journal.step + position + 1, float(losses[position]))
-        spoiled = journal.calls and (self._spoiled() or losses and not math.isfinite(losses[-1] or 0))
+        spoiled = journal.results and (self._spoiled() or losses and not math.isfinite(losses[-1] or 0))
         if spoiled and "nan" not in examiner.found:
             self._find_nan(journal)
         self.updates.look_at_parameters(examiner.steps)
@@ -171,7 +177,8 @@ class CompiledWatcher(Watcher):
         examiner.loss = copy.deepcopy(loss)  # these steps are on the curve already
         journal.run_again(self.rehearsal, before)
         examiner.steps, examiner.loss = steps, loss
-        summary = f"A NaN or inf arose in the last {len(journal.calls):,} compiled steps, but not when they ran again."
+        count = len(journal.results)
+        summary = f"A NaN or inf arose in the last {count:,} compiled steps, but not when they ran again."
         examiner.keep(Report("nan", summary, fix="watch the loop without compile, to see the step itself"))
 
 

@@ -28,6 +28,7 @@ from .scene import Scene, op_meant, size_of
 
 FEWEST_ROWS = 16  # with fewer, a ReLU may be off by chance
 SATURATED = 0.6  # the share of an activation's results that must be flat
+RECURRENT, FIRST_TIMES = (RNN_RELU, RNN_TANH, LSTM, GRU), 12  # so many time steps stand for all
 HIDDEN_IN: dict[Op | None, tuple[Op, ...]] = {
     RNN_RELU: (RELU,),
     **dict.fromkeys([RNN_TANH, LSTM, GRU], (TANH, SIGMOID)),
@@ -79,8 +80,10 @@ def _activations(scene: Scene, ops: tuple[Op, ...]) -> Iterator[tuple[str, Entry
 def _inside(value: Entry) -> list[Entry]:
     """The ops that a composed op is made of."""
     assert value.op is not None
+    first, *others = value.args
+    args = [first[:FIRST_TIMES] if value.op in RECURRENT else first, *others]
     with enable_grad():
-        inner = read_graph(value.op.forward(*[wrap(arg).requires_grad_() for arg in value.args], **value.options))
+        inner = read_graph(value.op.forward(*[wrap(arg).requires_grad_() for arg in args], **value.options))
     for each in inner.values:
         each.path, each.line = value.path, value.line
     return inner.values

@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 
 from ..engine.graph import Node
-from ..engine.state import local, quiet
+from ..engine.state import local
 from ..engine.tensor import Tensor
 from ..nn import Module
 from ..recording.recorder import Recorder, tensors_in
 from ..recording.trace import held
 from .examiner import Examiner
 from .listener import Backward, Call, Lines, Listener, Saved, save_graph, trace_of_saved, users_line
+from .pacing import Pace
 from .rehearsals import Piece, Rehearsal, stand_ins_for
 from .scene import Scene, key_of, tensor_of
 
-LONGEST_GAP = 499  # steps between samples. Before that, each gap is about as long as the run so far
 JUMP = 10  # a loss or a gradient this many times larger than any before gets a close look at once
 WHOLE = 1 << 16  # a larger gradient is probed for NaN, and not read in full
 
@@ -34,13 +34,12 @@ class Watcher(Listener):
         self.examiner, self.cast, self.updates, self.modes = examiner, examiner.cast, examiner.updates, examiner.modes
         self.after_sample = after_sample
         self.lines, self.rehearsal = Lines(), Rehearsal(self.backward, self.module)
-        self.next_sample = 1
+        self.pace = Pace()
         self.loss_limit = self.squares_limit = 0.0
         self.in_backward = False
         self.recorded: set[tuple[int, bool]] = set()  # the models and modes in which one call has run under a tracer
         self.compiles = False  # whether any compiled function has been called
         self.pieces: deque[Piece] = deque(maxlen=16)  # since the last backward pass
-        self.speed_up = 1.0  # roughly, of a compiled step over its rehearsal
 
     def backward(self, roots: Sequence[Node], run: Backward) -> None:
         examiner, updates = self.examiner, self.updates
@@ -49,7 +48,7 @@ class Watcher(Listener):
         if self.in_backward:  # as when a Function runs a pass of its own
             run()
             return
-        due = examiner.steps + 1 >= self.next_sample
+        due = examiner.steps + 1 >= self.pace.next_look
         saved, loss = save_graph(roots), as_number(roots[0].out)
         if due or updates.held:
             updates.look_at_parameters(examiner.steps)
@@ -61,7 +60,7 @@ class Watcher(Listener):
             self.in_backward = False
         if self.cast.model is None or not self.cast.parameters.keys().isdisjoint(map(tensor_of, found)):
             examiner.count(loss)
-            squares = quiet().run(_squares, found)
+            squares = _squares(found)
             if due or not (squares <= self.squares_limit and abs(loss) <= self.loss_limit):  # a NaN fails too
                 self.loss_limit = max(self.loss_limit, JUMP * abs(loss))
                 self.squares_limit = max(self.squares_limit, JUMP**2 * squares)
@@ -69,7 +68,7 @@ class Watcher(Listener):
                     self._sample(roots, saved, found, due)
             if updates.ungraded:
                 updates.ungraded = [parameter for parameter in updates.ungraded if parameter.grad is None]
-            if examiner.steps + 1 >= self.next_sample:
+            if examiner.steps + 1 >= self.pace.next_look:
                 self.lines.note(True)
         elif not examiner.steps:
             updates.astray, updates.line = updates.astray + 1, users_line()
@@ -86,13 +85,9 @@ class Watcher(Listener):
             grads = {owner: grad._data for node, grad in found.items() if (owner := tensor_of(node)) is not None}
             self.examiner.examine(Scene(trace, self.cast, grads))
             self.updates.hold(steps, users_line())
-            if self.rehearsal.running or self.pieces:  # the smaller the arrays, the more Python's share was
-                self.speed_up = 1 + min(50_000 * len(trace.values) / sum(value.size + 1 for value in trace.values), 40)
+            self.pace.note_look(trace, rehearsed=self.rehearsal.running or bool(self.pieces))
         if due:
-            gap = min(steps - 2, int(LONGEST_GAP * self.speed_up)) | 1  # odd, or a GAN would show only one of its turns
-            if 1 in self.examiner.sightings.values():  # look again soon, at the same one of two or three turns
-                gap = min(gap, 6 * (gap // 60 + 1))
-            self.next_sample = steps + max(gap, 1)
+            self.pace.plan(steps, soon=1 in self.examiner.sightings.values())
         if not self.rehearsal.running:
             self.after_sample()
 
@@ -162,5 +157,5 @@ def _squares(found: dict[Node, Tensor]) -> float:
         if data.size > WHOLE and data.ndim > 1:
             data = np.concatenate([data[0].ravel(), data[(slice(None), *[0] * (data.ndim - 1))]])
         flat = data.ravel("K")
-        total += float(flat.dot(flat))
+        total += float(np.vdot(flat, flat))  # unlike `dot`, it never warns
     return total

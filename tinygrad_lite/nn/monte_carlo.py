@@ -44,7 +44,7 @@ def mc_dropout(model: Module) -> Iterator[None]:
 
 def in_mc_dropout(module: Module) -> bool:
     """Whether an open `mc_dropout` block covers this module."""
-    return any(id(vars(module)) in block for block in tuple(_blocks))
+    return bool(_blocks) and any(id(vars(module)) in block for block in tuple(_blocks))
 
 
 def called_in_mc_dropout() -> bool:

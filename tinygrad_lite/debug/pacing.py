@@ -1,0 +1,44 @@
+"""Which steps get a close look: the first ones, then ever fewer, and fewer still where a look is dear.
+
+Costs are estimated from counts, in rough microseconds. No clock has a say, so a run gives the same findings each time.
+"""
+
+from __future__ import annotations
+
+from ..recording.trace import Trace
+
+LONGEST_GAP = 499  # steps, if looks are cheap. Before that, each gap is about as long as the run so far
+LONGEST_STRETCH = 7  # times the run so far, however dear they are
+FREE, SHARE = 15_000, 0.015  # what looks may cost: a moment that nobody notices, and a share of the run
+# For each value in the graph, and for each of its elements.
+EAGER, REPLAY, EXAMINING, UNDOING = (10, 2e-3), (1, 1e-3), (40, 5e-4), (60, 3e-4)
+
+
+class Pace:
+    def __init__(self) -> None:
+        self.next_look = 1
+        self.step = self.look = 1.0  # what one costs
+        self.spent = 0.0
+
+    def note_look(self, trace: Trace, rehearsed: bool) -> None:
+        """A compiled step is `rehearsed`: it runs once more, eagerly, and that is undone."""
+        values, elements = len(trace.values), sum(value.size for value in trace.values)
+
+        def cost(*rates: tuple[float, float]) -> float:
+            return sum(per_value * values + per_element * elements for per_value, per_element in rates)
+
+        self.step = cost(REPLAY if rehearsed else EAGER)
+        self.look = cost(EXAMINING, EAGER, UNDOING) if rehearsed else cost(EXAMINING)
+        self.spent += self.look
+
+    def plan(self, steps: int, soon: bool) -> None:
+        """After a look that was due. The next is `soon` if this one saw something that it must confirm."""
+        gap = min(steps - 2, LONGEST_GAP)
+        if soon:  # at the same one of two or three turns
+            gap = min(gap | 1, 6 * (gap // 60 + 1))
+        elif steps > 1:  # only the second step can show a gradient that is left over
+            affordable = (self.spent + self.look - FREE) / (SHARE * self.step) - steps
+            in_proportion = self.look / (SHARE * self.step) if gap == LONGEST_GAP else 0
+            gap = max(gap, int(min(max(affordable, in_proportion), LONGEST_STRETCH * steps)))
+            gap |= 1  # odd, or a GAN would show only one of its turns
+        self.next_look = steps + max(gap, 1)
