@@ -56,8 +56,10 @@ def scratch(typer: Any, like: Any, count: Any) -> Emitter:
 
     def emit(context: Any, builder: Any, *_: Any) -> Any:
         kind = context.get_data_type(like)
-        room = cgutils.alloca_once(builder, ir.ArrayType(kind, count.literal_value))
-        return builder.bitcast(room, kind.as_pointer())
+        with builder.goto_entry_block():  # not `alloca_once`: it stores zeros, each one of which LLVM ponders
+            room = builder.alloca(kind, count.literal_value)
+            room.align = 64
+        return room
 
     return types.CPointer(like)(like, count), emit
 
