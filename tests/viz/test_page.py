@@ -247,6 +247,11 @@ def test_no_number_of_a_small_grid_is_cut_off(visit):
     assert set(page.locator("figure").evaluate_all("all => all.map(f => f.scrollWidth - f.clientWidth)")) == {0}
 
 
+def test_infinities_and_nan_are_written_out(visit):
+    page = visit(viz.draw(tl.tensor([-tl.inf, tl.inf, tl.nan, 0.5])).explorer().html())
+    assert page.locator("#box-0 td").all_inner_texts() == ["-inf", "inf", "NaN", "0.5"]
+
+
 def test_names_are_shown_as_typed(visit):
     weights = {name: leaf(1) for name in AWKWARD}
     page = visit(viz.steps(sum(weights.values())).html())

@@ -13,7 +13,6 @@ const range = count => Array.from({ length: count }, (_, index) => index);
 
 /** About three digits. Only an exact zero is written 0. */
 function number(x, whole = false) {
-  if (x === -Infinity) return [70, 70, 70];
   if (!Number.isFinite(x)) return Number.isNaN(x) ? "NaN" : x > 0 ? "inf" : "-inf";
   const size = Math.abs(x);
   if (x === 0 || whole) return String(x || 0);
