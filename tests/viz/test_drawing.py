@@ -338,3 +338,10 @@ def test_a_compiled_training_step_has_three_phases():
     text = str(picture)
     assert text.index("forward:") < text.index("backward:") < text.index("0.weight.grad") < text.index("update:")
     assert "batch" in text and "argument" not in text and "kernel" in picture.explorer().html()
+
+
+def test_a_recording_may_end_with_a_write_to_a_row():
+    with viz.Recording() as recording:
+        rows = tl.zeros(30, 100)
+        rows[3] = tl.ones(100) * 2
+    assert "0 or 2, 97% zero" in str(viz.draw(recording)).splitlines()[-1]

@@ -140,14 +140,8 @@ class Recorder(Tracer):
 
     def finish(self, result: Any, variables: list[Mapping[str, Any]], model: Module | None) -> Trace:
         """End the trace at the tensors in `result`, and at what backward() was called on."""
-        tensors = tensors_in(result)
-        if not tensors and not self.losses:
-            raise TypeError(
-                "the function must return the loss as a Tensor, or a tuple, list or dict with tensors in it, "
-                f"not {type(result).__name__}"
-            )
         self.trace.whole_calls = self.with_events
-        self.trace.end_at(*tensors, losses=self.losses if self.with_events else ())
+        self.trace.end_at(*tensors_in(result), losses=self.losses if self.with_events else ())
         name_results(self.trace, result)
         name_everything(self.trace, variables, model)
         return self.trace
@@ -214,7 +208,8 @@ def recording(function: Any, model: Module | None = None, events: bool = False) 
     with Restorer(function, model) as restorer:
         recorder = Recorder(restorer, events)
         result = recorder.run(function)
-        if not events and not isinstance(result, Tensor):
-            raise TypeError(f"the function must return the loss as a Tensor, not {type(result).__name__}")
+        if not (isinstance(result, Tensor) or (events and (tensors_in(result) or recorder.losses))):
+            several = ", or a tuple, list or dict with tensors in it" if events else ""
+            raise TypeError(f"the function must return the loss as a Tensor{several}, not {type(result).__name__}")
         recorder.finish(result, [own, *callers()], model)
         yield recorder

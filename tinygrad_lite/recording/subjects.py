@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
 from ..engine.state import local
-from ..engine.tensor import Tensor, wrap
+from ..engine.tensor import Tensor
 from ..nn import Module
 from .names import callers, name_everything
 from .recorder import Recorder, name_results, recording, tensors_in
@@ -45,10 +45,8 @@ class Recording:
             raise RuntimeError("this recording has not started")
         recorder.stop()
         local.state.tracer = recorder.outer
-        last = next((value for value in reversed(recorder.trace.everything) if value.role is EntryRole.RESULT), None)
-        if last is not None and not recorder.losses and not tensors_in(results):
-            results = wrap(last.stored, last.node)
-        self._trace = None if last is None else recorder.finish(results, callers(), self._model)
+        ran = any(value.role is EntryRole.RESULT for value in recorder.trace.everything)
+        self._trace = recorder.finish(results, callers(), self._model) if ran else None
 
     def __enter__(self) -> Self:
         return self.start()

@@ -295,9 +295,13 @@ class Trace:
         return self.paths[id(scope)][1]
 
     def end_at(self, *tensors: Tensor, losses: Iterable[Entry] = ()) -> None:
-        """Make these the results. Unless told, the losses are the single numbers among them, or else all."""
+        """Make these and the losses the results or, with neither, the last op.
+
+        Unless told, the losses are the single numbers among the results, or else all.
+        """
         losses = list(dict.fromkeys(losses))
-        self.results = list(dict.fromkeys([*[self.value_of(t._data, t._node) for t in tensors], *losses]))
+        ends = [*[self.value_of(t._data, t._node) for t in tensors], *losses]
+        self.results = list(dict.fromkeys(ends)) or [x for x in self.everything if x.role is EntryRole.RESULT][-1:]
         connected = [value for value in self.results if value.node is not None]
         self.losses = losses or [value for value in connected if not value.shape] or connected
         for value in self.everything:
