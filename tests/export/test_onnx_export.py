@@ -1,6 +1,7 @@
 """Exported models give our results in ONNX Runtime, at any batch size, or the export is refused."""
 
 import ast
+import cProfile
 import io
 import itertools
 import random
@@ -435,3 +436,8 @@ def test_weights_that_share_their_values(turned):
     export(model, x[:2], file)
     (found,) = runtime.InferenceSession(file.getvalue()).run(None, {"input": x.numpy()})
     np.testing.assert_allclose(found, model(x).detach().numpy(), atol=1e-5)
+
+
+def test_a_program_that_is_being_profiled_can_export():
+    model, x = nn.Linear(2, 2), tl.randn(3, 2)
+    assert_same(cProfile.Profile().runcall(exported, model, x), model, x)

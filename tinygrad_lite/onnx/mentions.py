@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..nn import Module
+from ..recording.calls import resume
 from ..recording.restore import PACKAGE, variables_of
 
 LIBRARIES = {PACKAGE, "numpy", *sys.stdlib_module_names}
@@ -91,7 +92,7 @@ def computed_numbers(run: Callable[[], object]) -> set[int]:
         with contextlib.suppress(Exception):
             run()
     finally:
-        sys.setprofile(before)
+        resume(before)
     return found
 
 

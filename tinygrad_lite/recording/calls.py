@@ -60,9 +60,7 @@ class CallStack:
         sys.setprofile(self._notice)
 
     def stop(self) -> None:
-        sys.setprofile(self.profiler if callable(self.profiler) else None)
-        if hasattr(self.profiler, "enable"):  # cProfile's is no function
-            self.profiler.enable()
+        resume(self.profiler)
         for user in [level.user for level in self.levels]:
             self._read_names(user)
         self.levels, self.position = [Level(None)], None
@@ -179,6 +177,13 @@ class CallStack:
 
 class Keywords(list[tuple[Any, Any]]):
     """A dict among a call's arguments, as its items."""
+
+
+def resume(profiler: Any) -> None:
+    """Put back what `sys.getprofile` gave. cProfile's is no function, and has to install itself."""
+    sys.setprofile(profiler if callable(profiler) else None)
+    if hasattr(profiler, "enable"):
+        profiler.enable()
 
 
 def _first_argument(frame: FrameType) -> Any:
