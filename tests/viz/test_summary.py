@@ -49,3 +49,15 @@ def test_a_shared_layer_counts_once_and_names_stay_text():
     assert len(viz.summary(Twice(), tl.ones(2), 2, depth=0)) == 1
     with pytest.raises(TypeError, match="nn.Module"):
         viz.summary(tl.ones(2))
+
+
+def test_the_total_counts_all_of_a_model_that_defines_its_own_call():
+    class Called(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.a, self.b = nn.Linear(2, 3), nn.Linear(3, 4)
+
+        def __call__(self, x):
+            return self.b(self.a(x)) @ tl.ones(4, 5)
+
+    assert viz.summary(Called(), tl.ones(1, 2)).multiply_adds == 2 * 3 + 3 * 4 + 4 * 5

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..engine.op import Op, Options, Shape
@@ -12,7 +13,8 @@ from ..ops.convolution import CONV, CONV_TRANSPOSE
 from ..ops.products import LINEAR, MATMUL
 from ..recording.recorder import Recorder
 from ..recording.restore import Restorer
-from ..recording.trace import Entry, EntryRole, Group
+from ..recording.revisions import Stored
+from ..recording.trace import Group
 from .console import printable
 from .drawing import check_depth
 from .formulas import Symbol, parts_of, plainly
@@ -37,10 +39,12 @@ class SummaryRow(NamedTuple):
 class Summary(list[SummaryRow]):
     """A row for each call of a module, and the totals. It prints as a table."""
 
-    def __init__(self, rows: list[SummaryRow], parameters: int, trainable: int, parameter_bytes: int) -> None:
+    def __init__(self, rows: list[SummaryRow], model: Module, multiply_adds: int) -> None:
         super().__init__(rows)
-        self.multiply_adds = rows[0].multiply_adds
-        self.parameters, self.trainable, self.parameter_bytes = parameters, trainable, parameter_bytes
+        self.multiply_adds = multiply_adds
+        self.parameters = sum(p.numel() for p in model.parameters())
+        self.trainable = sum(p.numel() for p in model.parameters() if p.requires_grad)
+        self.parameter_bytes = sum(p.numel() * p.dtype.itemsize for p in model.parameters())
 
     def __str__(self) -> str:
         rows: list[tuple[str, ...]] = [("layer", "output shape", "parameters", "multiply-adds", "settings")]
@@ -60,26 +64,15 @@ class Summary(list[SummaryRow]):
     __repr__ = __str__
 
 
-def _products(op: Op, shapes: list[Shape], result: Shape, options: Options, dtypes: list[Any]) -> int:
-    """The multiply-adds of one op: for each number of a product, the length of the sum that gives it."""
+def _multiply_adds(op: Op, operands: Sequence[Stored | Symbol], options: Options, result: Shape) -> int:
+    """For each number of a product, the length of the sum that gives it."""
     if op in (MATMUL, LINEAR):
-        return math.prod(result) * shapes[0][-1]
+        return math.prod(result) * operands[0].shape[-1]
     if op in (CONV, CONV_TRANSPOSE):
-        return math.prod(result if op is CONV else shapes[0]) * math.prod(shapes[1][1:])
+        return math.prod(result if op is CONV else operands[0].shape) * math.prod(operands[1].shape[1:])
     with plainly():
-        formula = forward_of(op, [Symbol("x", *kind) for kind in zip(shapes, dtypes, strict=True)], options)
-    parts = [(part, part.made) for part in (() if formula is None else parts_of(formula)) if part.made]
-    return sum(
-        _products(inner, [x.shape for x in operands], part.shape, settings, [x.dtype for x in operands])
-        for part, (inner, operands, settings) in parts
-    )
-
-
-def _multiply_adds(value: Entry) -> int:
-    if value.op is None or value.role is not EntryRole.RESULT:
-        return 0
-    args = value.stored_args
-    return _products(value.op, [x.shape for x in args], value.shape, value.options, [x.dtype for x in args])
+        formula = forward_of(op, [Symbol("x", x.shape, x.dtype) for x in operands], options)
+    return 0 if formula is None else sum(_multiply_adds(*x.made, x.shape) for x in parts_of(formula) if x.made)
 
 
 def summary(model: Module, *inputs: Any, depth: int | None = None, **keywords: Any) -> Summary:
@@ -93,18 +86,19 @@ def summary(model: Module, *inputs: Any, depth: int | None = None, **keywords: A
     with Restorer(model, inputs, keywords) as restorer:
         recorder = Recorder(restorer)
         recorder.run(lambda: model(*inputs, **keywords))
-    calls, work = recorder.calls.modules, Counter[Group]()
+    work, total = Counter[Group](), 0
     for value in recorder.trace.everything:
-        work.update(dict.fromkeys(value.path, _multiply_adds(value)))
+        if value.op is not None:
+            count = _multiply_adds(value.op, value.stored_args, value.options, value.shape)
+            work.update(dict.fromkeys(value.path, count))
+            total += count
     names = {id(module): name for name, module in model.named_modules()}
     rows, seen = [], set()
-    for call, level in calls:
+    for call, level in recorder.calls.modules:
         module = call.module
         if depth is None or level <= depth:
             shapes, count = tuple([x.shape for x in call.results]), sum(p.numel() for p in module.parameters())
             name, repeated = names.get(id(module), ""), id(module) in seen
             rows.append(SummaryRow(name, call.title, level, short_settings(call), shapes, count, work[call], repeated))
             seen.add(id(module))
-    sizes = [(p.numel(), p.requires_grad, p.dtype.itemsize) for p in model.parameters()]
-    total, trainable = sum(n for n, _, _ in sizes), sum(n for n, trained, _ in sizes if trained)
-    return Summary(rows, total, trainable, sum(n * width for n, _, width in sizes))
+    return Summary(rows, model, total)
