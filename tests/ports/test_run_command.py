@@ -139,6 +139,10 @@ def test_compiled_pieces_give_the_same_losses(run):
     assert compiled.stdout == run(source).stdout and "Sequential" in compiled.stderr
 
 
+def test_compiling_without_numba_says_what_to_install(run):
+    assert "tinygrad-lite[jit]" in run("import sys; sys.modules['numba'] = None", "--compile").stderr
+
+
 def test_drawing_does_not_keep_a_policy_from_compiling(run):
     pytest.importorskip("numba")
     source = TRAINING.replace("for _ in range(WARM_UP):", "for _ in range(9):\n  with torch.no_grad():")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import os
 import sys
 import traceback
@@ -48,9 +49,9 @@ def run(args: argparse.Namespace) -> int:
         if report:
             tools.enter_context(_watching(report))
         if picture:
-            from .first_step import drawing
+            from .first_step import FirstStep
 
-            tools.enter_context(drawing(picture, then=start_compiling))  # the compiler would reject its patches
+            tools.callback(FirstStep(picture, then=start_compiling).finish)  # the compiler would reject its patches
         else:
             start_compiling()
         return _execute(source, argv)
@@ -76,7 +77,8 @@ def _compiling() -> Iterator[None]:
         try:
             yield
         finally:
-            print(pieces.report() or "tinygrad-lite: nothing was compiled", file=sys.stderr)
+            cause = "" if importlib.util.find_spec("numba") else ": it needs an extra, pip install 'tinygrad-lite[jit]'"
+            print(pieces.report() or f"tinygrad-lite: nothing was compiled{cause}", file=sys.stderr)
 
 
 @contextmanager

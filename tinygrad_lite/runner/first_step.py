@@ -9,8 +9,8 @@ from __future__ import annotations
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -24,17 +24,9 @@ from ..optim import Optimizer
 MOST_CALLS = 100
 
 
-@contextmanager
-def drawing(path: Path, then: Callable[[], None]) -> Iterator[None]:
-    """Save the picture of the first training step in this block, as soon as that step is over, and call `then`."""
-    step = FirstStep(path, then)
-    try:
-        yield
-    finally:
-        step.finish()
-
-
 class FirstStep:
+    """Saves the picture of the first training step from now on, as soon as that step is over, and calls `then`."""
+
     def __init__(self, path: Path, then: Callable[[], None]) -> None:
         self.path, self.thread, self.done = path, threading.current_thread(), False
         self.recording: viz.Recording | None = None
