@@ -13,40 +13,36 @@ from tinygrad_lite import debug, nn, viz
 from tinygrad_lite.recording.subjects import trace_of
 
 
-def filled_buffer(length):
-    w = tl.ones(256, requires_grad=True)
+def buffer_filled_by(write, width):
+    """A maker of losses, each of which calls `write(rows, i, w)` for the rows of a buffer."""
 
-    def loss():
-        rows = tl.zeros(length, 256)
-        for i in range(1, length):
-            rows[i] = (rows[i - 1] + w).tanh()
-        return rows.sum()
+    def make(length):
+        w = tl.ones(width, requires_grad=True)
 
-    return loss
+        def loss():
+            rows = tl.zeros(length, width)
+            for i in range(1, length):
+                write(rows, i, w)
+            return rows.sum()
 
+        return loss
 
-def added_to_by_rows(length):
-    w = tl.ones(1024, requires_grad=True)
-
-    def loss():
-        rows = tl.zeros(length, 1024)
-        for i in range(length):
-            rows[i].add_(w)
-        return rows.sum()
-
-    return loss
+    return pytest.param(make, id=write.__name__)
 
 
-def filled_through_its_transpose(length):
-    w = tl.ones(1024, requires_grad=True)
+def assigning(rows, i, w):
+    rows[i] = (rows[i - 1] + w).tanh()
 
-    def loss():
-        rows = tl.zeros(length, 1024)
-        for i in range(1, length):
-            rows.T[:, i] = rows.view(-1).view(length, -1)[i - 1] + w
-        return rows.sum()
 
-    return loss
+def adding_in_place(rows, i, w):
+    rows[i].add_(w)
+
+
+def assigning_through_views(rows, i, w):
+    rows.T[:, i] = rows.view(-1).view(len(rows), -1)[i - 1] + w
+
+
+BUFFERS = map(buffer_filled_by, [assigning, adding_in_place, assigning_through_views], [256, 1024, 1024])
 
 
 def read_by_rows(length):
@@ -69,7 +65,7 @@ def peak(look, loss):
 
 
 @pytest.mark.parametrize("look", [viz.steps, debug.explain_nan])
-@pytest.mark.parametrize("make", [filled_buffer, added_to_by_rows, filled_through_its_transpose, read_by_rows, lstm])
+@pytest.mark.parametrize("make", [*BUFFERS, read_by_rows, lstm])
 def test_four_times_the_length_takes_four_times_the_memory(make, look):
     look(make(2))
     assert peak(look, make(80)) < 5.5 * peak(look, make(20))
