@@ -140,3 +140,15 @@ def test_a_limit_that_the_dtype_cannot_hold(limit):
 def test_a_search_finds_the_number_that_an_edge_was_made_from(number, dtype):
     edges = tl.tensor([number, 1], dtype=dtype)
     assert (tl.searchsorted(edges, number).item(), tl.bucketize(number, edges, right=True).item()) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    "large", [1e5, tl.tensor(1e5), tl.tensor([100_000]), np.array([1e5]), tl.tensor(1e300, dtype=DOUBLE)]
+)
+def test_float16_compared_with_what_it_cannot_hold(large):
+    def compare(x):
+        return tl.stack([x > large, x == large, tl.ge(large, x), x == tl.tensor(0.1)])
+
+    x, compiled = tl.tensor([np.inf, 65504, 0.1], dtype=HALF), Compiled(compare, fullgraph=True, native=False)
+    for function in (compare, compiled, compiled, compiled):
+        assert function(x).tolist() == [[1, 0, 0], [0, 0, 0], [0, 1, 1], [0, 0, 1]]

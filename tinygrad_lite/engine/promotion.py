@@ -33,6 +33,8 @@ def promoted(op: Op, operands: Sequence[Any]) -> tuple[Sequence[Tensor], DType |
     if op.floating and dtype.kind != "f":
         dtype = get_default_dtype()
     working = _working_dtype(op, dtype, chosen) if dtype.itemsize < 8 and dtype is not float32 else dtype
+    if working is float16 and op.widens and any(map(_holds_another_dtype, chosen)):  # a comparison
+        return [_rounded_if_it_fits(operand) for operand in chosen], None
     inputs = list(operands)
     inputs[start:stop] = [as_operand(operand, working) for operand in chosen]
     return inputs, None if working is dtype else dtype
@@ -55,6 +57,17 @@ def _fits(operand: Any, dtype: DType) -> bool:
     if isinstance(operand, int | np.integer):
         return bool(np.iinfo(dtype).min <= operand <= np.iinfo(dtype).max)
     return not isinstance(operand, Tensor) or bool(np.can_cast(operand.dtype, dtype))  # a 0-d tensor may be wider
+
+
+def _holds_another_dtype(operand: Any) -> bool:
+    return (isinstance(operand, Tensor) or is_array(operand)) and operand.dtype != float16
+
+
+def _rounded_if_it_fits(operand: Any) -> Tensor:
+    """What `_fits` decides for a number, element by element: rounding to float16 must not turn 1e5 into inf."""
+    wide = as_operand(operand, float64)
+    rounded = as_operand(as_operand(wide, float16), float64)
+    return rounded.where(rounded.isfinite(), wide)
 
 
 def _shared_dtype(operands: Sequence[Any]) -> DType | None:
