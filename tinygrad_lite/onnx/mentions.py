@@ -14,7 +14,8 @@ from typing import Any
 
 from ..nn import Module
 from ..recording.calls import resume
-from ..recording.restore import PACKAGE, variables_of
+from ..recording.places import PACKAGE, wrapped_by
+from ..recording.restore import variables_of
 
 LIBRARIES = {PACKAGE, "numpy", *sys.stdlib_module_names}
 LONGEST = 256  # a longer list or dict is data, and no list of sizes
@@ -32,14 +33,8 @@ def _parts(thing: Any) -> Iterator[Any]:
         yield getattr(thing, "__wrapped__", None)
         if not _is_library(thing.__globals__.get("__name__")):
             yield from (thing.__code__, thing.__defaults__, thing.__kwdefaults__, *variables_of(thing).values())
-    elif isinstance(thing, types.MethodType):
-        yield from (thing.__self__, thing.__func__)
-    elif isinstance(thing, staticmethod | classmethod):
-        yield thing.__func__
-    elif isinstance(thing, property):
-        yield thing.fget
-    elif isinstance(thing, functools.partial):
-        yield from (thing.func, thing.args, thing.keywords)
+    elif (wrapped := wrapped_by(thing)) is not None:
+        yield from wrapped
     elif isinstance(thing, range):
         yield from (thing.start, thing.stop)
     elif isinstance(thing, list | tuple | set | frozenset | dict) and len(thing) <= LONGEST:

@@ -160,7 +160,7 @@ class CallStack:
             self._read_names(frame)
             if level.group is not None and not isinstance(owner := level.group.arguments.get("self"), Module):
                 name_attributes(self.trace, owner)
-        elif level.path and (level.path[-1].library or level.path[-1].is_our_layer):
+        elif level.path and level.path[-1].is_ours:
             self._read_library_names(frame, level.path[-1], result)
         self.levels.pop()
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from ..engine.tensor import Tensor
 from ..nn import Module
+from .places import PACKAGE
 from .trace import UPDATE, Entry, EntryRole, Trace
 
 LIBRARY = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -32,7 +33,7 @@ def _is_users(filename: str, module: str) -> bool:
         return filename.startswith(PROGRAMS)
     package = module.partition(".")[0]
     if filename == "<string>":
-        return package != __name__.partition(".")[0] and not package.startswith("namedtuple_")
+        return package != PACKAGE and not package.startswith("namedtuple_")
     return package != "numpy" and not (package in sys.stdlib_module_names and filename.startswith(PYTHONS_OWN))
 
 
@@ -55,17 +56,20 @@ def name_variables(trace: Trace, variables: Mapping[str, Any], rank: float) -> N
 
 def name_attributes(trace: Trace, owner: object) -> None:
     """An object that is no Module may hold weights too, as micrograd's Neuron does."""
-    for name, thing in list(getattr(owner, "__dict__", {}).items()):
-        for label, item in itertools.chain([(name, thing)], itertools.islice(_contents(name, thing), 1000)):
-            if isinstance(item, Tensor) and (value := trace.find(item)) and value.role is EntryRole.PARAMETER:
-                value.call(label, OF_AN_OBJECT)
+    for label, item in _with_contents(getattr(owner, "__dict__", {})):
+        if isinstance(item, Tensor) and (value := trace.find(item)) and value.role is EntryRole.PARAMETER:
+            value.call(label, OF_AN_OBJECT)
 
 
-def _contents(name: str, thing: object) -> Iterator[tuple[str, object]]:
-    if isinstance(thing, dict):
-        yield from ((key if isinstance(key, str) else f"{name}[{key}]", item) for key, item in thing.items())
-    elif isinstance(thing, list | tuple):
-        yield from ((f"{name}[{position}]", item) for position, item in enumerate(thing))
+def _with_contents(variables: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
+    """Each variable, and the first items of those that are containers, with a name for each."""
+    for name, thing in list(variables.items()):
+        yield name, thing
+        items = (
+            thing.items() if isinstance(thing, dict) else enumerate(thing) if isinstance(thing, list | tuple) else ()
+        )
+        for key, item in itertools.islice(items, 1000):
+            yield key if isinstance(key, str) else f"{name}[{key}]", item
 
 
 def name_everything(trace: Trace, namespaces: list[Mapping[str, Any]], model: Module | None) -> None:
@@ -77,16 +81,15 @@ def name_everything(trace: Trace, namespaces: list[Mapping[str, Any]], model: Mo
             updates.setdefault(id(value.options["optimizer"]), []).append(value)
     for rank, variables in enumerate(namespaces):
         name_variables(trace, variables, rank / 100)
-        for name, thing in list(variables.items()):
-            if name[0] in "_@" or name == "Out":  # a notebook's history
-                continue
-            for label, item in itertools.chain([(name, thing)], itertools.islice(_contents(name, thing), 1000)):
-                if isinstance(item, Module):
-                    models.setdefault(id(item), (label, item))
-                elif isinstance(item, Tensor) and (source := trace.find(item)) and source.op is None:
-                    source.call(label, IN_A_CONTAINER)
-                for update in updates.get(id(item), ()):
-                    update.call(label, rank)
+        # The others are private, or a notebook's history.
+        public = {name: thing for name, thing in list(variables.items()) if name[0] not in "_@" and name != "Out"}
+        for label, item in _with_contents(public):
+            if isinstance(item, Module):
+                models.setdefault(id(item), (label, item))
+            elif isinstance(item, Tensor) and (source := trace.find(item)) and source.op is None:
+                source.call(label, IN_A_CONTAINER)
+            for update in updates.get(id(item), ()):
+                update.call(label, rank)
     groups = dict.fromkeys(group for path in {value.path: 0 for value in trace.everything} for group in path)
     for group in groups:
         if group.module is not None:

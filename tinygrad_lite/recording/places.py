@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+PACKAGE = __name__.partition(".")[0]
 MISSING = object()
 CONTAINERS = (dict, list, set, collections.deque)
 VALUES: tuple[type, ...] = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...))

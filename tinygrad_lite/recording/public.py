@@ -12,6 +12,7 @@ from ..engine.tensor import Tensor
 from ..nn import functional, init, utils
 from ..ops.subscript import getitem, setitem
 from .names import LIBRARY
+from .places import PACKAGE
 
 COMPOSITIONS = (LIBRARY + "nn", LIBRARY + "ops", LIBRARY + "linalg")
 
@@ -25,7 +26,7 @@ class Public(NamedTuple):
 @functools.cache
 def _public_functions() -> dict[CodeType, dict[Any, Public]]:
     """One factory may make several functions, such as conv1d and conv2d, from one code."""
-    package = sys.modules[__name__.partition(".")[0]]
+    package = sys.modules[PACKAGE]
     found: dict[CodeType, dict[Any, Public]] = {f.__code__: {f: Public(f, f.__name__)} for f in (getitem, setitem)}
     for home in (package, functional, init, utils, utils.rnn, package.linalg, *Tensor.__mro__):
         # Of a function's names, the one in its definition goes first.

@@ -175,9 +175,9 @@ def _from_nothing(value: Entry) -> bool:
     assert value.op is not None
     if value.op is FULL or not value.inputs or (value.op.kind is Kind.RANDOM and len(value.inputs) == 1):
         return True
-    call = value.path
-    if value.node is not None or not call or not (call[-1].library or call[-1].is_our_layer):
+    if value.node is not None or not value.is_in_our_call:
         return False
+    call = value.path
     if call[-1].library and len(call) > 1 and call[-2].is_our_layer:
         call = call[:-1]
     operands = [operand for operand in value.inputs if operand.role is not EntryRole.NUMBER]

@@ -23,6 +23,7 @@ from ..ops.random import default_generator
 from .places import (
     CONTAINERS,
     MISSING,
+    PACKAGE,
     VALUES,
     Place,
     attributes_of,
@@ -33,7 +34,6 @@ from .places import (
     wrapped_by,
 )
 
-PACKAGE = __name__.partition(".")[0]
 STATEFUL = tuple(f"{PACKAGE}.{part}" for part in ("nn", "optim", "ops.random", "utils"))
 PLAIN = (*VALUES, np.ndarray, types.FrameType, types.ModuleType, type)
 
@@ -64,7 +64,8 @@ def _mentioned_by(function: types.FunctionType) -> Iterator[Any]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_users(module: str) -> bool:
+def _is_the_scripts(module: str) -> bool:
+    """Whether the user wrote this module. An installed one may have models to draw, but its state is its own affair."""
     return module.partition(".")[0] != PACKAGE and not is_installed(module)
 
 
@@ -77,21 +78,21 @@ class Held(Enum):
 def _how_it_holds(thing: object, held: Held) -> Held:
     """How a thing holds its contents, given how it is held itself."""
     if isinstance(thing, types.FunctionType):
-        return Held.BY_SCRIPT if _is_users(str(thing.__globals__.get("__name__"))) else Held.BY_OTHERS
+        return Held.BY_SCRIPT if _is_the_scripts(str(thing.__globals__.get("__name__"))) else Held.BY_OTHERS
     modules = [str(kind.__module__) for kind in type(thing).__mro__]
     ours = any(module.startswith(STATEFUL) for module in modules)
-    if ours or _is_users(modules[0]) or isinstance(thing, types.SimpleNamespace | argparse.Namespace):
+    if ours or _is_the_scripts(modules[0]) or isinstance(thing, types.SimpleNamespace | argparse.Namespace):
         return Held.AS_STATE
     return held if isinstance(thing, (*CONTAINERS, tuple)) else Held.BY_OTHERS
 
 
 def _neighbours(thing: Any) -> Iterator[Any]:
     if isinstance(thing, types.FunctionType):
-        is_users = _is_users(str(thing.__globals__.get("__name__")))
-        yield from _mentioned_by(thing) if is_users else [place.get() for place in cells_of(thing)]
+        is_own = _is_the_scripts(str(thing.__globals__.get("__name__")))
+        yield from _mentioned_by(thing) if is_own else [place.get() for place in cells_of(thing)]
         yield from (thing.__defaults__, thing.__kwdefaults__, vars(thing).get("__wrapped__"))
         return
-    if not _is_users(str(type(thing).__module__)) and "__wrapped__" in (namespace := namespace_of(thing) or {}):
+    if not _is_the_scripts(str(type(thing).__module__)) and "__wrapped__" in (namespace := namespace_of(thing) or {}):
         yield namespace["__wrapped__"]  # a compiled function's recordings lead to nothing more
         return
     if isinstance(thing, (*CONTAINERS, tuple)):
@@ -99,7 +100,7 @@ def _neighbours(thing: Any) -> Iterator[Any]:
     yield from wrapped_by(thing) or ()
     yield from (place.get() for place in attributes_of(thing, ""))
     for kind in type(thing).__mro__:  # its methods may use globals
-        yield from vars(kind).values() if _is_users(str(kind.__module__)) else ()
+        yield from vars(kind).values() if _is_the_scripts(str(kind.__module__)) else ()
 
 
 class Restorer(ExitStack):
@@ -163,7 +164,7 @@ class Restorer(ExitStack):
         """Remember a tensor's values, its place in the graph and its gradient, unless that is already done."""
         if tensor is None or not self._is_new(tensor):
             return
-        self.callback(_refill_grad, tensor, tensor._grad)
+        self.callback(setattr, tensor, "_grad", tensor._grad)
         self.keep(tensor._grad)
         if tensor._leaf is not None:
             self.callback(setattr, tensor._leaf, "grad", tensor._leaf.grad)
@@ -189,8 +190,3 @@ def _put_back(place: Place, value: Any) -> None:
     now = place.get()
     if now is not value and not (now is MISSING and isinstance(place.holder, list)):
         place.set(value)
-
-
-def _refill_grad(tensor: Tensor, grad: Tensor | None) -> None:
-    if tensor._grad is not grad:
-        tensor._grad = grad

@@ -16,16 +16,15 @@ import numpy as np
 
 from ..engine.backward import Walk
 from ..engine.dtypes import DType
-from ..engine.graph import LEAF, Array, Node, Released
+from ..engine.graph import LEAF, Array, Node, Released, reachable
 from ..engine.identity import ArrayMap
 from ..engine.op import Op, Options, Shape
 from ..engine.state import Scope
 from ..engine.tensor import Tensor, wrap
 from ..engine.tracers import tracing
 from ..engine.views import View
+from .places import PACKAGE
 from .revisions import Revision, Stored, rebuilt, revised, sparse, standalone
-
-LAYERS = __name__.partition(".")[0] + ".nn."
 
 # What a training step does besides its forward pass. Each is one entry, which has no numbers.
 BACKWARD, UPDATE = Op("backward", lambda: None), Op("update", lambda optimizer, changed: None)
@@ -75,7 +74,13 @@ class Group:
     @property
     def is_our_layer(self) -> bool:
         """Whether it runs a `forward` of ours."""
-        return self.module is not None and getattr(type(self.module).forward, "__module__", "").startswith(LAYERS)
+        forward = getattr(type(self.module), "forward", None)
+        return getattr(forward, "__module__", "").startswith(f"{PACKAGE}.nn.")
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether it is one of our functions or layers."""
+        return self.library or self.is_our_layer
 
     @property
     def passed(self) -> list[Entry]:
@@ -137,6 +142,11 @@ class Entry:
     @property
     def has_hooks(self) -> bool:
         return bool(self.node and self.node.notes and self.node.notes.hooks)
+
+    @property
+    def is_in_our_call(self) -> bool:
+        """Whether one of our functions or layers made it, and not the user's own code."""
+        return bool(self.path) and self.path[-1].is_ours
 
     def differentiable(self) -> list[int]:
         """The positions of the inputs that this op sends a gradient to."""
@@ -266,11 +276,7 @@ class Trace:
 
     def _unknown_ancestors(self, node: Node) -> list[Node]:
         """Oldest first. The search stops at what the trace has, so each node is searched once in all."""
-        found, waiting = {node}, [node]
-        while waiting:
-            fresh = {parent for parent in waiting.pop().parents if parent and parent not in self.by_node} - found
-            found |= fresh
-            waiting += fresh
+        found = reachable([node], lambda child: [parent for parent in child.parents if parent not in self.by_node])
         return sorted(found, key=lambda node: -node.order)
 
     def _copy(self, node: Node) -> None:
@@ -312,24 +318,17 @@ class Trace:
 
     def prune(self) -> None:
         """Find the values that the results and the events depend on."""
-        wanted = {*self.results, *[value for value in self.everything if value.role is EntryRole.EVENT]}
-        for turn in range(1 + self.whole_calls):
-            if turn:
-                calls = {group for path in {value.path for value in wanted} for group in path}
-                wanted.update(*[group.results for group in calls if group.library or group.is_our_layer])
-            for value in reversed(self.everything):
-                if value in wanted:
-                    wanted.update(value.inputs, value.after)
+        events = [value for value in self.everything if value.role is EntryRole.EVENT]
+        wanted = _behind([*self.results, *events])
+        if self.whole_calls:
+            calls = {group for path in {value.path for value in wanted} for group in path}
+            wanted = _behind(wanted.union(*[group.results for group in calls if group.is_ours]))
         self.values = [value for value in self.everything if value in wanted]
         self.by_node.update({value.node: value for value in reversed(self.values) if value.node is not None})
 
     def reached(self) -> set[Entry]:
         """The values that a gradient arrives at. One behind a .detach() is in the trace, but gets none."""
-        reached = set(self.losses)
-        for value in reversed(self.values):
-            if value in reached:
-                reached.update(value.inputs[position] for position in value.differentiable())
-        return reached
+        return reachable(self.losses, lambda value: [value.inputs[position] for position in value.differentiable()])
 
     def walk_back(self, hooks: bool, parts: bool) -> bool:
         """Run the engine's backward pass on a copy of the graph, if the graph still has what that needs."""
@@ -356,6 +355,10 @@ class Trace:
             total = " + ".join(names) if len(names) == len(self.losses) else "the sum of the losses"
             self.notes.append(f"The gradients are those of {total}.")
         return True
+
+
+def _behind(values: Iterable[Entry]) -> set[Entry]:
+    return reachable(values, lambda value: value.inputs + value.after)
 
 
 def _for_the_engine(stored: Stored) -> Array:

@@ -370,7 +370,7 @@ def _contents(block: Block) -> str:
     """What a closed box hides, unless it is a layer that everybody knows."""
     group = block.group
     modules = [child for child in block.walk() if child.group and child.group.module is not None and child is not block]
-    if len(block.statements) == 1 or (group is not None and (group.library or group.is_our_layer) and not modules):
+    if len(block.statements) == 1 or (group is not None and group.is_ours and not modules):
         return ""
     parts, waiting = [], list(block.children[::-1])
     while waiting:

@@ -16,6 +16,7 @@ from ..engine.op import Kind, Op, Options
 from ..engine.tensor import Tensor
 from ..nn import functional
 from ..ops.create import tensor
+from ..recording.places import PACKAGE
 
 
 class At:
@@ -72,7 +73,7 @@ def evaluate(text: str, values: Mapping[str, Array], applied: Iterable[tuple[Op,
     code = re.sub(pattern, lambda found: names.get(found[1], ""), text).replace("ᵀ", ".mT")
     tree = ast.fix_missing_locations(_WithAt().visit(ast.parse(code.strip(), mode="eval")))
     namespace: dict[str, Any] = {"At": functools.partial(At, ops), "inf": np.inf, "nan": np.nan}
-    homes = sys.modules[__name__.partition(".")[0]], functional, Tensor
+    homes = sys.modules[PACKAGE], functional, Tensor
     for name in {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} - {"slice"}:
         if found := [getattr(home, name) for home in homes if hasattr(home, name)] + [ops.get(name)] * (name in ops):
             namespace[name] = functools.partial(_first_that_fits, found) if callable(found[0]) else found[0]

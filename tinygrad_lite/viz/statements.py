@@ -125,7 +125,7 @@ def _whole_calls(ops: list[Entry], readers: dict[Entry, list[Entry | None]], mos
     """A line for each call of a function or a layer of ours that has one result, and no calls within it."""
     members: dict[Group, list[Entry]] = {}
     for value in ops:
-        if value.path and (value.path[-1].library or value.path[-1].is_our_layer):
+        if value.is_in_our_call:
             members.setdefault(value.path[-1], []).append(value)
     outer = {group for path in {value.path for value in ops} for group in path[:-1]}
     lines: dict[Entry, Statement] = {}
@@ -150,7 +150,7 @@ def _fits_into(earlier: Statement, later: Statement, crowded: bool) -> bool:
     if crowded and value.line == later.head.line and (picks or all(map(rearranges, earlier.ops))):
         return len(later.head.inputs) <= LONGEST_LIST
     if all(map(rearranges, earlier.ops)):
-        ours = earlier.call is None and bool(value.path) and (value.path[-1].library or value.path[-1].is_our_layer)
+        ours = earlier.call is None and value.is_in_our_call
         return ours or all(_is_bookkeeping(each) or is_transpose(each.op, each.options) for each in earlier.ops)
     # The line of `y = W @ x` shows the product, and not the reshape that ends it.
     return later.call is None and earlier.call is None and later.head.op is RESHAPE and value.op is MATMUL
