@@ -90,6 +90,11 @@ class Box:
     def group(self) -> Group | None:
         return self.blocks[0].group if self.blocks else None
 
+    def holds(self, value: Entry) -> bool:
+        """Whether this op or source is part of it, in any repetition."""
+        ops = [statement.ops for block in self.blocks for statement in block.statements]
+        return any(value in values for values in (*ops, *self.tucked, *self.results))
+
     def parameters(self, turn: int = 0) -> list[Entry]:
         return [value for value in self.tucked[turn] if value.role is EntryRole.PARAMETER] if self.tucked else []
 

@@ -35,7 +35,7 @@ def wrapped(text: str, width: int) -> list[str]:
 class _Writer:
     def __init__(self, diagram: Diagram, direction: str) -> None:
         self.diagram, self.direction = diagram, direction
-        self.fault = readings.box_holding(diagram, readings.origin_of_fault(diagram.trace))
+        self.fault = readings.faulty_box(diagram)
         self.loss = readings.loss_of(diagram.trace)
         self.sizes = Counter(frame for box in diagram.boxes if box.blocks for frame in box.frames)
         folded = any(len(box.results) > 1 or box.is_closed for box in diagram.boxes) and len(diagram.boxes) > 8

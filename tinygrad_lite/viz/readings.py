@@ -50,13 +50,6 @@ def origin_of_fault(trace: Trace) -> Entry | None:
     return None if fault is None else fault.origin.value
 
 
-def box_holding(diagram: Diagram, value: Entry | None) -> Box | None:
-    if value is None:
-        return None
-    statement = diagram.outlined.statement_of.get(value)
-    if (place := diagram.places.get(statement.head if statement else value)) is not None:
-        return place[0]
-    for box in diagram.boxes if statement is None else ():  # a weight or a number within a box
-        if any(value in op.inputs for block in box.blocks for line in block.statements for op in line.ops):
-            return box
-    return None
+def faulty_box(diagram: Diagram) -> Box | None:
+    fault = origin_of_fault(diagram.trace)
+    return fault and next((box for box in diagram.boxes if box.holds(fault)), None)

@@ -40,7 +40,7 @@ def table_of(rows: list[tuple[str, ...]], right: tuple[int, ...] = ()) -> list[s
 
 def text_of(diagram: Diagram) -> str:
     rows: list[tuple[str, ...]] = [("", "shape", "value", "grad", "about")]
-    fault = readings.box_holding(diagram, readings.origin_of_fault(diagram.trace))
+    fault = readings.faulty_box(diagram)
     entered: set[Frame] = set()
     for box in _reading_order(diagram):
         frames, value = _headed(box), box.head

@@ -76,14 +76,11 @@ class Views:
         }
         if block is not None:
             self.places |= dict.fromkeys(block.statements, place)
-            ops = (op for statement in block.statements for op in statement.ops)
-            if self.fault is not None and any(self.fault is op or self.fault in box.tucked[0] for op in ops):
-                data["fault"] = True
             if opens:
                 data["opens"] = self._plan_inside(block, place)
-        elif head is self.fault:
+        if self.fault is not None and box.holds(self.fault):
             data["fault"] = True
-        data["remarks"] += ["NaN or inf starts here"] * ("fault" in data)
+            remarks.append("NaN or inf starts here")
         return data | self._measure(data, head if shown else None)
 
     def _plan_inside(self, block: Block, place: tuple[int, int]) -> list[int]:
