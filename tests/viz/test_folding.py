@@ -14,7 +14,7 @@ from tinygrad_lite.engine.graph import LEAF, ancestors
 from tinygrad_lite.recording.trace import EntryRole
 from tinygrad_lite.viz.drawing import diagram_of, picture_of
 from tinygrad_lite.viz.repeats import Run, find_runs
-from tinygrad_lite.viz.text import text_of
+from tinygrad_lite.viz.text import listing_of
 
 
 def ops_of(block):
@@ -137,7 +137,7 @@ def test_generated_models_are_drawn_truly_at_every_depth(seed, level, as_functio
     for depth in (None, *range(3 * level + 4)):
         diagram = diagram_of(loss if as_function else loss(), model, depth)
         check_true(diagram)
-        assert " ops]" not in text_of(diagram)
+        assert " ops]" not in listing_of(diagram)
 
 
 @settings(max_examples=10)
@@ -193,7 +193,7 @@ def test_depth_opens_modules_then_repeats_then_library_functions():
     diagrams = [diagram_of(loss, None, depth) for depth in (0, 1, 2, 3, 4, 5, 6)]
     counts = [len(diagram.boxes) for diagram in diagrams]
     assert counts[0] == 4 and counts[1] < counts[2] < counts[3] <= counts[4] < counts[5] < counts[6]
-    assert "×12" in text_of(diagrams[4]) and "×12" not in text_of(diagrams[5])
+    assert "×12" in listing_of(diagrams[4]) and "×12" not in listing_of(diagrams[5])
 
 
 def test_the_encoder_feeds_only_the_cross_attention():
@@ -231,7 +231,7 @@ def test_a_resnet_shows_a_skip_connection_its_kernels_and_its_own_classes():
     model, x = nn.Sequential(*stages), tl.randn(1, 2, 8, 8)
     diagram = diagram_of(lambda: model(x).sum())
     check_true(diagram)
-    text, source = text_of(diagram), picture_of(diagram).source
+    text, source = listing_of(diagram), picture_of(diagram).source
     assert " + " in text and "conv2(" in text and "kernel_size=3, stride=2" in text and "Stage" in source
 
 
@@ -302,7 +302,7 @@ def test_loops_within_loops_say_where_each_input_comes_from():
         return h.sum()
 
     check_true(diagram := diagram_of(loss))
-    text = text_of(diagram)
+    text = listing_of(diagram)
     assert "= q * k" in text and "= dot(" in text and re.search("at first, then the last h. or h", text)
     assert len([box for box in diagram.boxes if not box.blocks]) == 2  # w, and one for all the scores
 

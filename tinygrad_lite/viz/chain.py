@@ -18,8 +18,9 @@ from ..engine.primitives import KEEP, sum_to
 from ..ops.elementwise import MUL
 from ..recording.recorder import is_dropout
 from ..recording.revisions import Revision, Stored, rebuilt, revised
-from ..recording.trace import Entry, EntryRole, Part, Trace, held
+from ..recording.trace import Entry, EntryRole, Part, held
 from .console import Printable, printable
+from .diagram import Outlined
 from .evaluating import evaluate
 from .figures import in_a_line, number
 from .formulas import Symbol, computed, derivatives, parts_of
@@ -161,13 +162,15 @@ class Flow(NamedTuple):
 
 
 class Chain:
-    """Makes the steps of a trace."""
+    """The steps of a trace, and the names in them."""
 
-    def __init__(self, trace: Trace, statements: list[Statement]) -> None:
-        self.trace, self.statements = trace, statements
-        self.names = names = every_name(trace, statements)
+    def __init__(self, outlined: Outlined) -> None:
+        self.outlined = outlined
+        self.trace = trace = outlined.trace
+        self.names = names = every_name(trace, outlined.statements)
         others = {names[value] for value in names if value is not trace.root}
         self.loss = "L" if "L" not in others else names[trace.root] if len(trace.losses) == 1 else "Loss"
+        self.steps = list(self._steps())
 
     def gradient_name(self, value: Entry) -> str:
         return f"∂{self.loss}/∂{self.names[value]}"
@@ -181,9 +184,9 @@ class Chain:
         terms = [f"the sum of {names[loss]}" if loss.shape else names[loss] for loss in losses]
         return f"{self.loss} is {' plus '.join(terms)}. {start}"
 
-    def steps(self) -> Iterator[Step]:
+    def _steps(self) -> Iterator[Step]:
         reached = self.trace.reached()
-        lines = [line for line in reversed(self.statements) if line.head in reached]
+        lines = [line for line in reversed(self.outlined.statements) if line.head in reached]
         flows = [(line, flow) for line in lines for flow in self._flows(line)]
         seen = Counter(self.trace.losses)  # a loss that is also used starts with its 1
         counts = seen + Counter(flow.target for _, flow in flows)

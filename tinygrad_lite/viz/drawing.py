@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 from ..nn import Module
@@ -18,7 +18,7 @@ from .opening import open_ops
 from .page import Explorer
 from .picture import Picture
 from .programs import is_compiled, read_program
-from .text import text_of
+from .text import listing_of
 
 Direction = Literal["TB", "LR", "BT", "RL"]
 
@@ -56,10 +56,9 @@ def diagram_of(subject: Subject, model: Module | None = None, depth: int | None 
     return Diagram(outlined, to_fit(outlined.root) if depth is None else to_depth(outlined.root, depth, levels))
 
 
-def picture_of(
-    diagram: Diagram, direction: str | None = None, explorer: Callable[[], Explorer] | None = None
-) -> Picture:
-    return Picture(lambda: dot_of(diagram, direction), lambda: text_of(diagram), len(diagram.boxes), explorer=explorer)
+def picture_of(diagram: Diagram, direction: str | None = None) -> Picture:
+    source, text = partial(dot_of, diagram, direction), partial(listing_of, diagram)
+    return Picture(source, text, len(diagram.boxes), explorer=partial(_explorer_of, diagram.outlined, direction))
 
 
 def _explorer_of(outlined: Outlined, direction: str | None) -> Explorer:
@@ -69,8 +68,7 @@ def _explorer_of(outlined: Outlined, direction: str | None) -> Explorer:
         with Restorer():
             trace.walk_back(hooks=False, parts=True)
         outlined = Outlined(trace, outlined.open_library)
-    chain = Chain(trace, outlined.statements)
-    return Explorer(outlined, chain, list(chain.steps()), direction)
+    return Explorer(Chain(outlined), direction)
 
 
 def draw(
@@ -90,5 +88,4 @@ def draw(
         raise ValueError(
             f"direction must be 'TB' (top to bottom), 'LR' (left to right), 'BT' or 'RL', not {direction!r}"
         )
-    diagram = diagram_of(tensor, model, depth)
-    return picture_of(diagram, direction, lambda: _explorer_of(diagram.outlined, direction))
+    return picture_of(diagram_of(tensor, model, depth), direction)

@@ -29,15 +29,14 @@ class Steps(list[Step]):
                 "steps: the loss does not require a gradient, so there is no backward pass. Make an input with "
                 "requires_grad=True; tinygrad_lite.debug.explain_grad finds a stray .detach() or no_grad()"
             )
-        self._outlined = outlined = Outlined(trace, open_library)
-        self._chain = Chain(trace, outlined.statements)
-        super().__init__(self._chain.steps())
+        self._chain = Chain(Outlined(trace, open_library))
+        super().__init__(self._chain.steps)
 
     def _text(self) -> str:
-        trace, names, statement_of = self._chain.trace, self._chain.names, self._outlined.statement_of
-        heads = {*self._outlined.readers, *[line.head for line in self._outlined.statements]}
+        outlined, trace, names = self._chain.outlined, self._chain.trace, self._chain.names
+        heads = {*outlined.readers, *[line.head for line in outlined.statements]}
         shown = [value for value in trace.values if value in heads and value.role is not EntryRole.EVENT]
-        lines = [(names[x] if x.op is None else line_of(statement_of[x], names), x) for x in shown]
+        lines = [(names[x] if x.op is None else line_of(outlined.statement_of[x], names), x) for x in shown]
         width = min(max(len(line) for line, _ in lines), 60)
         forward = [f"    {line:{width}}  {'=' if x.op is None else '→'} {in_a_line(x.data)}" for line, x in lines]
         backward = [f"{number}. {step.text()}" for number, step in enumerate(self, 1)]
@@ -54,7 +53,7 @@ class Steps(list[Step]):
         return "\\begin{gathered}" + " \\\\[1ex] ".join(step.latex for step in self) + "\\end{gathered}"
 
     def explorer(self) -> Explorer:
-        return Explorer(self._outlined, self._chain, list(self))
+        return Explorer(self._chain)
 
     def html(self) -> str:
         """The explorer, as one page that needs no network."""
@@ -65,8 +64,8 @@ class Steps(list[Step]):
         path = Path(path)
         format = path.suffix[1:].lower()
         if format in (*FORMATS, "dot", "gv"):
-            diagram = Diagram(self._outlined, to_fit(self._outlined.root), names=self._chain.names)
-            return picture_of(diagram).save(path)
+            outlined = self._chain.outlined
+            return picture_of(Diagram(outlined, to_fit(outlined.root), names=self._chain.names)).save(path)
         if format in ("html", "htm"):
             return self.explorer().save(path)
         if format not in ("txt", "tex"):

@@ -38,7 +38,7 @@ def table_of(rows: list[tuple[str, ...]], right: tuple[int, ...] = ()) -> list[s
     return ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
 
 
-def text_of(diagram: Diagram) -> str:
+def listing_of(diagram: Diagram) -> str:
     rows: list[tuple[str, ...]] = [("", "shape", "value", "grad", "about")]
     fault = readings.faulty_box(diagram)
     entered: set[Frame] = set()

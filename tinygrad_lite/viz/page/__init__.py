@@ -27,19 +27,20 @@ MOST_STEPS = 10_000
 class Explorer:
     """A page to open modules, step through both passes and inspect tensors. A notebook shows it inline."""
 
-    def __init__(self, outlined: Outlined, chain: Chain, steps: list[Step], direction: str | None = None) -> None:
-        self._outlined, self._chain, self._steps, self._direction = outlined, chain, steps, direction
+    def __init__(self, chain: Chain, direction: str | None = None) -> None:
+        self._chain, self._direction = chain, direction
 
     def html(self) -> str:
         """The page, in one piece that needs no network."""
-        if (count := max(len(self._steps), len(self._outlined.statements))) > MOST_STEPS:
+        chain = self._chain
+        if (count := max(len(chain.steps), len(chain.outlined.statements))) > MOST_STEPS:
             raise ValueError(
                 f"{count:,} steps are too many for a page (the limit is {MOST_STEPS:,}). "
                 "Iterate over them, save them as .txt, or draw a picture"
             )
-        catalogue = Catalogue(self._chain)
-        views = Views(self._outlined, self._chain.names, catalogue)
-        data = {"frames": story_of(self._chain, self._steps, views, catalogue), "notes": self._chain.trace.notes}
+        catalogue = Catalogue(chain)
+        views = Views(chain.outlined, chain.names, catalogue)
+        data = {"frames": story_of(chain, views, catalogue), "notes": chain.trace.notes}
         data |= views.data(self._direction or "TB") | catalogue.data()
         markup, style, *scripts = (resources.files(__name__).joinpath(name).read_text("utf-8") for name in FILES)
         packed = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")  # no name can end it

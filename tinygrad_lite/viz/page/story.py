@@ -16,10 +16,10 @@ from .views import Views
 MOST_OPERANDS = 6
 
 
-def story_of(chain: Chain, steps: list[Step], views: Views, catalogue: Catalogue) -> list[dict[str, Any]]:
+def story_of(chain: Chain, views: Views, catalogue: Catalogue) -> list[dict[str, Any]]:
     unlabelled: set[Op] = set()
-    frames = [_forward(line, chain, catalogue, unlabelled) | {"at": views.places[line]} for line in chain.statements]
-    statement_of = views.outlined.statement_of
+    lines, statement_of = chain.outlined.statements, chain.outlined.statement_of
+    frames = [_forward(line, chain, catalogue, unlabelled) | {"at": views.places[line]} for line in lines]
     losses = [loss for loss in chain.trace.losses if loss in statement_of]
     if losses:
         title = " = ".join([*map(chain.gradient_name, losses), "1"])
@@ -27,7 +27,7 @@ def story_of(chain: Chain, steps: list[Step], views: Views, catalogue: Catalogue
         frames.append({"pass": "backward", "title": title, "remarks": [chain.opening()], "at": place})
         for loss in losses:
             catalogue.completes(loss, len(frames) - 1)
-    for step in steps:
+    for step in chain.steps:
         frames.append(_backward(step, catalogue) | {"at": views.places[statement_of[step.ends[0]]]})
         catalogue.completes(step.ends[1], len(frames) - 1)
     return frames
