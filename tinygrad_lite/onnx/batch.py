@@ -26,7 +26,7 @@ from .mentions import computed_numbers, mentioned_numbers
 from .recording import BoundModel, ExportError
 
 FITTED = (5, 6, 7)
-SMALL = (1, 2, 3, 4, 8, 16, 33)
+TRIED = (1, 2, 3, 4, 8, 16, 33)
 LARGE = (65_536, 16_384, 4_096, 1_024, 256, 64)  # the first at which no tensor has more than 2³⁰ elements
 
 
@@ -148,8 +148,8 @@ class FreeBatch:
         if not self.holds_at(large):
             raise refusal(f"the model treats a batch of {large:,} differently from a small one")
         # Code often takes a short cut when a size is 1, or equals another. Then the results must decide.
-        for n in sorted({*SMALL, example_size, *self.suspects()}):
-            can_run = n <= max(*SMALL, example_size) or self.largest_at(n) <= 2**24
+        for n in sorted({*TRIED, example_size, *self.suspects()}):
+            can_run = n <= max(*TRIED, example_size) or self.largest_at(n) <= 2**24
             if not self.holds_at(n) and not (can_run and self.agrees_at(n, evaluate)):
                 raise refusal(f"the model treats a batch of {n:,} differently from others")
 

@@ -26,6 +26,7 @@ from ..engine.views import View
 from .places import PACKAGE
 from .revisions import Revision, Stored, rebuilt, revised, sparse, standalone
 
+PHASES = ("forward", "backward", "update")  # of a training step, in order
 # What a training step does besides its forward pass. Each is one entry, which has no numbers.
 BACKWARD, UPDATE = Op("backward", lambda: None), Op("update", lambda optimizer, changed: None)
 

@@ -8,7 +8,7 @@ from collections import Counter
 from typing import Any
 
 from ..engine.graph import SMALL
-from ..recording.trace import EntryRole, held
+from ..recording.trace import PHASES, EntryRole, held
 from . import labels, readings
 from .diagram import Box, Diagram, Frame, caption_of
 from .figures import as_grid, number
@@ -73,7 +73,7 @@ class _Writer:
 
     def _between_phases(self) -> list[tuple[Box, Box]]:
         """Unseen arrows that put a compiled step's forward pass, backward pass and update one after the other."""
-        phases: dict[str, list[Box]] = {title: [] for title in labels.PHASES}
+        phases: dict[str, list[Box]] = {title: [] for title in PHASES}
         for box in self.diagram.boxes if not self.diagram.trace.has_numbers else ():
             if box.blocks and box.frames and box.frames[0].group and box.frames[0].group.phase:
                 phases[box.frames[0].group.title].append(box)
@@ -199,7 +199,7 @@ def _frame_style(frame: Frame, body: Frame | None) -> dict[str, str]:
     if group.kernel:
         ink, border, fill = labels.VALUE_INK, labels.BLUE, labels.KERNEL
     if group.phase:
-        ink, border, fill = labels.PHASES[group.title]
+        ink, border, fill = labels.PHASE_COLOURS[group.title]
     caption = font(
         caption_of(block.group for block in frame.blocks), ink, 15 if group.phase else 11, group.phase or group.kernel
     )

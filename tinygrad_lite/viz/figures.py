@@ -25,7 +25,7 @@ def number(x: float) -> str:
     if not 0.001 <= abs(x) < 100_000:
         mantissa, exponent = f"{x:.1e}".split("e")
         return f"{mantissa}e{int(exponent)}"
-    return f"{x:.0f}" if abs(x) >= 100 else f"{x:.3g}" if abs(x) >= 1 else f"{x:.2g}" if abs(x) < 0.1 else f"{x:.3g}"
+    return f"{x:.0f}" if abs(x) >= 100 else f"{x:.2g}" if abs(x) < 0.1 else f"{x:.3g}"
 
 
 def few(words: Iterable[str], most: int = 4, counts: bool = False) -> str:

@@ -73,6 +73,10 @@ class Symbol(Operand):
         return applied(PERMUTE, (self,), {"order": _transposition(self.ndim)})
 
     @property
+    def operands(self) -> Sequence[Symbol]:
+        return self.made.operands if self.made else ()
+
+    @property
     def is_constant(self) -> bool:
         return self.made is None and not self.name
 
@@ -134,8 +138,7 @@ def parts_of(symbol: Symbol, stop: Callable[[Symbol], bool] = lambda part: False
         elif id(part) not in seen:
             seen.add(id(part))
             waiting.append((part, True))
-            if part.made is not None and not stop(part):
-                waiting += [(operand, False) for operand in reversed(part.made.operands)]
+            waiting += [] if stop(part) else [(operand, False) for operand in reversed(part.operands)]
 
 
 def computed(symbol: Symbol, values: dict[int, Array] | None = None) -> Array | None:
@@ -314,17 +317,18 @@ def _vector_in(matrix: Symbol, one: int) -> Symbol | None:
 def _shorter_reshape(x: Symbol, shape: Shape) -> Symbol | None:
     if x.made is None or x.label:
         return None
-    op, (first, *others), options = x.made if x.made.operands else (None, (x,), {})
+    op, operands, options = x.made
     if op is RESHAPE:
-        return _reshaped(first, shape)
-    if op is not None and reduces(op):
-        dims = [dim % first.ndim for dim in options["dims"]]
-        kept = tuple([1 if dim in dims else size for dim, size in enumerate(first.shape)])
-        dropped = tuple([size for dim, size in enumerate(first.shape) if dim not in dims])
+        return _reshaped(operands[0], shape)
+    if reduces(op):
+        before = operands[0].shape
+        dims = [dim % len(before) for dim in options["dims"]]
+        kept = tuple([1 if dim in dims else size for dim, size in enumerate(before)])
+        dropped = tuple([size for dim, size in enumerate(before) if dim not in dims])
         if shape in (kept, dropped):
-            return _new(op, x.made.operands, options | {"keepdim": shape == kept}, shape, x.dtype)
+            return _new(op, operands, options | {"keepdim": shape == kept}, shape, x.dtype)
     if op is MATMUL:
-        left, right = first, others[0]
+        left, right = operands
         if shape == x.shape[:-1] and (vector := _vector_in(right, -1)) is not None:
             return _new(VECTOR_PRODUCT, (left, vector), {}, shape, x.dtype)
         if shape == (*x.shape[:-2], x.shape[-1]) and (vector := _vector_in(left, 0)) is not None:

@@ -37,7 +37,7 @@ BORDERS = {
     EntryRole.EVENT: GRAD_INK,
 }
 STYLES = {EntryRole.INPUT: "filled", EntryRole.PARAMETER: "filled,bold,rounded", EntryRole.MASK: "filled,dashed"}
-PHASES = {  # ink, border, fill
+PHASE_COLOURS = {  # ink, border, fill
     "forward": (VALUE_INK, BLUE, "#fbfdff"),
     "backward": (GRAD_INK, ORANGE, "#fffaf2"),
     "update": ("#5f43a8", "#b9a6e6", "#faf8ff"),

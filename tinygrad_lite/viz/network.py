@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from ..ops.products import LINEAR
 from ..recording.recorder import recording
 from ..recording.trace import Entry, EntryRole, Trace
 from . import labels
+from .elements import Marks
 from .labels import FONT, GREY, font
 from .picture import Picture
 
@@ -22,17 +22,8 @@ MOST_UNITS = 12  # in a column; a wider layer shows its first units
 ACROSS, DOWN = 1.15, 0.42  # inches between layers, and between units
 
 
-@dataclass
-class Layer:
-    kept: Any  # one bool for each unit
-
-    @property
-    def shown(self) -> list[bool]:
-        return list(self.kept[:MOST_UNITS])
-
-
-def _layers(trace: Trace, x: Tensor) -> list[Layer]:
-    """Follow the data from the input to the output. Each Linear starts a layer, and each mask thins one."""
+def _layers(trace: Trace, x: Tensor) -> list[Marks]:
+    """The units that each layer keeps. From the input on, each Linear starts a layer, and each mask thins one."""
     behind = {trace.find(x)}
     chain: list[Entry] = []
     for value in trace.values:
@@ -47,24 +38,24 @@ def _layers(trace: Trace, x: Tensor) -> list[Layer]:
     ]
     if not linears or not in_a_row or weighted != linears:
         raise ValueError("draw_network draws an MLP: Linear layers in a row. viz.draw takes any model")
-    layers = [Layer(np.ones(sizes[0][0], bool))]
+    layers = [np.ones(sizes[0][0], bool)]
     for value in chain:
         if value.op is LINEAR:
-            layers.append(Layer(np.ones(value.shape[-1], bool)))
+            layers.append(np.ones(value.shape[-1], bool))
         for operand in value.inputs if value.op is MUL else ():
             if operand.role is EntryRole.MASK:
-                first_sample = np.broadcast_to(operand.data, value.shape).reshape(-1)[: len(layers[-1].kept)]
-                layers[-1].kept &= first_sample != 0
+                first_sample = np.broadcast_to(operand.data, value.shape).reshape(-1)[: len(layers[-1])]
+                layers[-1] &= first_sample != 0
     return layers
 
 
-def _caption(layer: Layer, thinned: bool) -> str:
-    units, kept = len(layer.kept), int(layer.kept.sum())
+def _caption(layer: Marks, thinned: bool) -> str:
+    units, kept = len(layer), int(layer.sum())
     return f"{kept} of {units}" if thinned and kept < units else f"{units} unit{'s' * (units > 1)}"
 
 
-def _add_panel(graph: Any, layers: list[Layer], thinned: bool) -> None:
-    left, tallest = thinned * (len(layers) + 0.1) * ACROSS, max(len(layer.shown) for layer in layers)
+def _add_panel(graph: Any, layers: list[Marks], thinned: bool) -> None:
+    left, tallest = thinned * (len(layers) + 0.1) * ACROSS, min(max(map(len, layers)), MOST_UNITS)
     side = "thinned" if thinned else "full"
 
     def text(name: str, label: str, x: float, y: float) -> None:
@@ -75,18 +66,17 @@ def _add_panel(graph: Any, layers: list[Layer], thinned: bool) -> None:
     text("title", font(title, size=14, bold=True), left + (len(layers) - 1) / 2 * ACROSS, top + 0.55)
     columns = []
     for level, layer in enumerate(layers):
-        x, units = left + level * ACROSS, []
-        role = EntryRole.INPUT if level == 0 else EntryRole.RESULT
-        for unit, kept in enumerate(layer.shown):
+        x, shown, units = left + level * ACROSS, layer[:MOST_UNITS], []
+        for unit, kept in enumerate(shown):
             name, alive = f"{side}_{level}_{unit}", kept or not thinned
-            look = {"fillcolor": labels.FILLS[role] if level == 0 else labels.tint(labels.BLUE, 0.6)}
-            look["color"] = labels.BORDERS[role] if level == 0 else labels.VALUE_INK
+            look = {"fillcolor": labels.FILLS[EntryRole.INPUT] if level == 0 else labels.tint(labels.BLUE, 0.6)}
+            look["color"] = labels.BORDERS[EntryRole.INPUT] if level == 0 else labels.VALUE_INK
             if not alive:
                 look = {"fillcolor": "white", "color": labels.FAINT, "style": "filled,dashed"}
-            y = ((len(layer.shown) - 1) / 2 - unit) * DOWN
+            y = ((len(shown) - 1) / 2 - unit) * DOWN
             graph.node(name, "" if alive else "×", pos=f"{x:.3f},{y:.3f}!", **look)
             units.append((name, alive))
-        if len(layer.kept) > MOST_UNITS:
+        if len(layer) > MOST_UNITS:
             text(f"more_{level}", font("⋮", GREY, 14), x, -top - 0.36)
         text(f"size_{level}", font(_caption(layer, thinned), GREY), x, -top - (0.66 if tallest == MOST_UNITS else 0.45))
         columns.append(units)
@@ -120,7 +110,7 @@ def draw_network(model: Module, x: Tensor) -> Picture:
     graph.attr("edge", penwidth="0.7")
     _add_panel(graph, layers, thinned=False)
     _add_panel(graph, layers, thinned=True)
-    units = ["".join("●" if kept else "×" for kept in layer.kept[:64]) for layer in layers]
+    units = ["".join("●" if kept else "×" for kept in layer[:64]) for layer in layers]
     width = max(map(len, units))
     rows = [f"layer {i}  {units[i]:{width}}  {_caption(layer, True)}" for i, layer in enumerate(layers)]
     return Picture(graph.source, "\n".join(rows), engine="neato")

@@ -47,7 +47,7 @@ def text_of(tree: ast.expr) -> str:
 def in_one_line(symbol: Symbol, bracketed: bool = False) -> str:
     """For a message. A long part is only its label, or `…`."""
     tree = spelt_out(symbol, (), lines_for_all=False)[1]
-    return text_of(_indexed(tree, ast.Name("")))[:-2] if bracketed else text_of(tree)
+    return text_of(subscript(tree, [ast.Name("")]))[:-2] if bracketed else text_of(tree)
 
 
 def tree_of(symbol: Symbol, given: dict[int, ast.expr] | None = None) -> ast.expr:
@@ -61,14 +61,14 @@ def tree_of(symbol: Symbol, given: dict[int, ast.expr] | None = None) -> ast.exp
 def spelt_out(symbol: Symbol, taken: Container[str], lines_for_all: bool = True) -> tuple[list[Equation], ast.expr]:
     """A formula, after a line for each part that has a label, is used twice or is too long."""
     parts = list(parts_of(symbol))
-    uses = Counter(id(operand) for part in parts if part.made for operand in part.made.operands)
+    uses = Counter(id(operand) for part in parts for operand in part.operands)
     labels, counts = Counter(part.label for part in parts), Counter[str]()
     trees: dict[int, ast.expr] = {}
     lengths: dict[int, int] = {}
     lines: dict[str, Equation] = {}  # by the text on the right
     for part in parts:
         tree = _tree(part, lambda operand: trees[id(operand)])
-        length = 1 + sum(lengths[id(operand)] for operand in (part.made.operands if part.made else ()))
+        length = 1 + sum(lengths[id(operand)] for operand in part.operands)
         wanted = lines_for_all and (part.label or (uses[id(part)] > 1 and length > REPEATABLE))
         if (wanted or length > LONGEST) and part is not symbol and not isinstance(tree, ast.Name):
             if (text := text_of(tree)) not in lines:
@@ -218,30 +218,24 @@ def _atom(tree: ast.expr) -> ast.expr:
     return ast.Name(f"({tree.id})") if isinstance(tree, ast.Name) and tree.id.startswith("∂") else tree
 
 
-def _indexed(tree: ast.expr, *indices: ast.expr) -> ast.expr:
-    return ast.Subscript(_atom(tree), indices[0] if len(indices) == 1 else ast.Tuple(list(indices)))
-
-
 def subscript(tree: ast.expr, key: Sequence[Any]) -> ast.expr:
-    return _indexed(tree, *_key(key))
+    """`tree[key]`, for a key of Python values and trees."""
+    parts = list(map(_index, key[:-1] if len(key) > 1 and key[-1] is ... else key))
+    return ast.Subscript(_atom(tree), parts[0] if len(parts) == 1 else ast.Tuple(parts))
 
 
-def _key(key: Sequence[Any]) -> list[ast.expr]:
-    def part(item: Any) -> ast.expr:
-        if not isinstance(item, slice):
-            return item if isinstance(item, ast.expr) else constant(item)
-        ends = (item.start or None if item.step in (None, 1) else item.start, item.stop, item.step)
-        lower, upper, step = (None if end is None else constant(end) for end in ends)
-        return ast.Slice(lower, upper, None if item.step == 1 else step)
-
-    return list(map(part, key[:-1] if len(key) > 1 and key[-1] is ... else key))
+def _index(item: Any) -> ast.expr:
+    if not isinstance(item, slice):
+        return item if isinstance(item, ast.expr) else constant(item)
+    ends = (item.start or None if item.step in (None, 1) else item.start, item.stop, item.step)
+    lower, upper, step = (None if end is None else constant(end) for end in ends)
+    return ast.Slice(lower, upper, None if item.step == 1 else step)
 
 
 def _reshape(symbol: Symbol, x: ast.expr, shape: Shape) -> ast.expr:
-    assert symbol.made is not None
-    before = symbol.made.operands[0].shape
+    before = symbol.operands[0].shape
     if before and 1 not in before and without_ones(shape) == list(before):  # it only adds dimensions of 1
-        return _indexed(x, *_key([None if size == 1 else slice(None) for size in shape]))
+        return subscript(x, [None if size == 1 else slice(None) for size in shape])
     return call("reshape", x, constant(shape))
 
 
@@ -250,8 +244,7 @@ def _permute(symbol: Symbol, x: ast.expr, order: Shape) -> ast.expr:
 
 
 def _cast(symbol: Symbol, x: ast.expr, dtype: Any) -> ast.expr:
-    assert symbol.made is not None
-    if symbol.dtype.kind == "f" == symbol.made.operands[0].dtype.kind:
+    if symbol.dtype.kind == "f" == symbol.operands[0].dtype.kind:
         return x
     return call(ast.Attribute(_atom(x), "to"), constant(symbol.dtype))
 
@@ -260,22 +253,20 @@ def _changed(how: str) -> Callable[..., ast.expr]:
     """`x.at[i].set(v)` and `x.at[i].add(v)` are copies of x with one part changed, as in JAX."""
 
     def write(symbol: Symbol, x: ast.expr, value: ast.expr, *indices: ast.expr, **options: Any) -> ast.expr:
-        assert symbol.made is not None
-        whole = symbol.made.operands[0]
+        whole = symbol.operands[0]
         part: ast.expr = ast.Attribute(_filled_with(whole) if whole.is_constant else _atom(x), "at")
         for op, settings in options.get("steps", ((SLICE, options),) if options else ()):
             if op is SLICE:
-                part = _indexed(part, *_key(settings["key"]))
+                part = subscript(part, settings["key"])
             else:
                 part = call(ast.Attribute(part, op.name), **{key: constant(x) for key, x in settings.items()})
-        return call(ast.Attribute(_indexed(part, *indices) if indices else part, how), value)
+        return call(ast.Attribute(subscript(part, indices) if indices else part, how), value)
 
     return write
 
 
 def _one_hot(symbol: Symbol, labels: ast.expr, classes: int) -> ast.expr:
-    assert symbol.made is not None
-    known = symbol.made.operands[0].known
+    known = symbol.operands[0].known
     if known is not None and known.size and not 0 <= known.min() <= known.max() < classes:  # an ignored label
         return ast.Compare(subscript(labels, (..., None)), [ast.Eq()], [call("arange", constant(classes))])
     implied = known is not None and known.size and known.max() == classes - 1
@@ -287,8 +278,8 @@ WRITERS: dict[Op, Callable[..., ast.expr]] = {
     PERMUTE: _permute,
     CAST: _cast,
     EXPAND: lambda symbol, x, shape: call("expand", x, constant(shape)),
-    SLICE: lambda symbol, x, key: _indexed(x, *_key(key)),
-    TAKE: lambda symbol, x, *indices: _indexed(x, *indices),
+    SLICE: lambda symbol, x, key: subscript(x, key),
+    TAKE: lambda symbol, x, *indices: subscript(x, indices),
     CAT: lambda symbol, *parts, dim: call("cat", ast.List(list(parts)), dim=constant(dim % symbol.ndim)),
     ONE_HOT: _one_hot,
     DIAGONAL: lambda symbol, x: call("diagonal", x, *map(constant, (0, -2, -1) if symbol.ndim > 1 else ())),

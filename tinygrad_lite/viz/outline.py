@@ -15,14 +15,13 @@ import numpy as np
 
 from ..ops.shape import SLICE
 from ..recording.names import IN_THE_LIBRARY
-from ..recording.trace import Entry, EntryRole, Group, Line
+from ..recording.trace import PHASES, Entry, EntryRole, Group, Line
 from .formulas import number_in
 from .repeats import Run, find_runs
 from .statements import Statement
 from .wording import settings_of
 
 DEEPEST = 40  # levels of calls; the inside of a deeper recursion is flat
-PHASES = ("forward", "backward", "update")
 LEAST_SAVING = 3  # lines; it is no use to fold fewer
 
 

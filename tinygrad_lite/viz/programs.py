@@ -9,10 +9,10 @@ from typing import Any
 
 from ..engine.graph import Released, reachable
 from ..engine.primitives import CONSTANT
-from ..recording.trace import Entry, EntryRole, Group, Trace
+from ..recording.trace import PHASES, Entry, EntryRole, Group, Trace
 from .figures import counted
 
-PHASES = {"result": "forward", "gradient": "backward", "state": "update"}  # by the kind of output that needs it
+OUTPUT_KINDS = ("result", "gradient", "state")  # what each of the PHASES is needed for
 
 
 def is_compiled(subject: object) -> bool:
@@ -31,14 +31,14 @@ def _as_written(label: str, function: Any) -> str:
 def _paths(program: Any, kernels: list[list[Any]], kinds: list[str]) -> dict[Any, tuple[Group, ...]]:
     """An instruction belongs to the first phase that needs it, and a kernel to the phase of its first instruction."""
     phases: dict[Any, tuple[Group, ...]] = {}
-    for kind, title in PHASES.items() if "gradient" in kinds else ():
+    for kind, title in zip(OUTPUT_KINDS, PHASES, strict=True) if "gradient" in kinds else ():
         outputs = [output for output, each in zip(program.outputs, kinds, strict=True) if each == kind]
         needed = reachable(outputs, lambda instruction: instruction.inputs)
         phases = dict.fromkeys(needed, (Group(title, phase=True),)) | phases
     paths = dict(phases)
     for number, kernel in enumerate(kernels, 1):
         spanned = list(dict.fromkeys(phase for instruction in kernel for phase in phases.get(instruction, ())))
-        spanned.sort(key=lambda phase: list(PHASES.values()).index(phase.title))
+        spanned.sort(key=lambda phase: PHASES.index(phase.title))
         shared = " and ".join(phase.title for phase in spanned) if len(spanned) > 1 else ""
         paths |= dict.fromkeys(kernel, (*spanned[:1], Group(f"kernel {number}", kernel=True, name=shared)))
     return paths
