@@ -65,11 +65,9 @@ def _with_contents(variables: Mapping[str, Any]) -> Iterator[tuple[str, object]]
     """Each variable, and the first items of those that are containers, with a name for each."""
     for name, thing in list(variables.items()):
         yield name, thing
-        items = (
-            thing.items() if isinstance(thing, dict) else enumerate(thing) if isinstance(thing, list | tuple) else ()
-        )
-        for key, item in itertools.islice(items, 1000):
-            yield key if isinstance(key, str) else f"{name}[{key}]", item
+        if isinstance(thing, dict | list | tuple):
+            for key, item in itertools.islice(thing.items() if isinstance(thing, dict) else enumerate(thing), 1000):
+                yield key if isinstance(key, str) else f"{name}[{key}]", item
 
 
 def name_everything(trace: Trace, namespaces: list[Mapping[str, Any]], model: Module | None) -> None:

@@ -52,4 +52,4 @@ def origin_of_fault(trace: Trace) -> Entry | None:
 
 def faulty_box(diagram: Diagram) -> Box | None:
     fault = origin_of_fault(diagram.trace)
-    return fault and next((box for box in diagram.boxes if box.holds(fault)), None)
+    return None if fault is None else next((box for box in diagram.boxes if box.holds(fault)), None)

@@ -13,8 +13,7 @@ from importlib import resources
 from pathlib import Path
 from string import Template
 
-from ..chain import Chain, Step
-from ..diagram import Outlined
+from ..chain import Chain
 from ..picture import RendererMissing
 from .arrays import Catalogue
 from .story import story_of
