@@ -25,8 +25,6 @@ from ..ops.reduce import MEAN
 from ..ops.shape import PERMUTE
 from ..recording.revisions import Stored, rebuilt
 
-ATOM = 1  # for `Symbol.bound`
-
 # Products that the engine does as a matmul between reshapes, and that a formula writes in one piece.
 VECTOR_PRODUCT = Op("matmul", np.matmul, formula="{0} @ {1}")
 OUTER = Op("outer", np.outer)
@@ -87,7 +85,7 @@ class Symbol(Operand):
 
         return in_one_line(self)
 
-    def bound(self, binding: int = ATOM) -> str:
+    def bound(self) -> str:
         """The text, in brackets unless an index can follow it as it is."""
         from .notation import in_one_line
 
@@ -172,10 +170,6 @@ def derivatives(
         results = op.joint_rule(grad, out, *args, **options)
         return [results[position] for position in positions]
     return [op.rules[position](grad, out, *args, **options) for position in positions]  # type: ignore[misc]
-
-
-def derivative(op: Op, position: int, grad: Symbol, out: Symbol, args: Sequence[Symbol], options: Options) -> Symbol:
-    return derivatives(op, [position], grad, out, args, options)[0]
 
 
 _PLAINLY = ContextVar("plainly", default=False)
