@@ -441,3 +441,8 @@ def test_weights_that_share_their_values(turned):
 def test_a_program_that_is_being_profiled_can_export():
     model, x = nn.Linear(2, 2), tl.randn(3, 2)
     assert_same(cProfile.Profile().runcall(exported, model, x), model, x)
+
+
+def test_a_constant_keeps_the_signs_of_its_zeros():
+    zeros = tl.tensor([0.0, -0.0])
+    check(lambda x: tl.atan2(zeros, -x.abs()), floats(2))

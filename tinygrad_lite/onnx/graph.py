@@ -103,7 +103,8 @@ class Graph:
 
 
 def _constant(graph: Graph, step: Instruction, value: Array) -> str:
-    if id(value) not in graph.weights and value.ndim and (value == value.flat[0]).all():
+    bits = value.view(f"u{value.itemsize}")  # which tell -0.0 from 0.0
+    if id(value) not in graph.weights and value.ndim and (bits == bits.flat[0]).all():
         return graph.add("Expand", value.flat[0], value.shape)  # so that its shape may follow the batch
     return graph.constant(value)
 
