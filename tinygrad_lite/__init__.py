@@ -49,7 +49,9 @@ from .ops.compositions import (
     addmm,
     argwhere,
     bincount,
+    cartesian_prod,
     cdist,
+    cross,
     diff,
     hstack,
     masked_select,
@@ -65,7 +67,7 @@ from .ops.compositions import (
     var_mean,
     vstack,
 )
-from .ops.convert import is_floating_point, is_tensor, numel
+from .ops.convert import is_complex, is_floating_point, is_tensor, numel
 from .ops.convert import tensor_class as _tensor_class
 from .ops.create import (
     arange,
@@ -128,6 +130,7 @@ from .ops.elementwise import (
     nan_to_num,
     ne,
     neg,
+    nextafter,
     reciprocal,
     relu,
     remainder,
@@ -139,7 +142,6 @@ from .ops.elementwise import (
     trunc,
     where,
 )
-from .ops.extras import cartesian_prod, cross, is_complex, nextafter
 from .ops.factors import pinv as pinverse
 from .ops.functions import *  # noqa: F403
 from .ops.index import (

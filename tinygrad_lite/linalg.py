@@ -1,8 +1,7 @@
 """Linear algebra, as in `torch.linalg`."""
 
-from .ops.extras import lstsq
 from .ops.factors import eigh, eigvalsh, pinv, qr, svd, svdvals
-from .ops.linalg import cholesky, det, inv, matrix_norm, norm, slogdet, solve, solve_triangular
+from .ops.linalg import cholesky, det, inv, lstsq, matrix_norm, norm, slogdet, solve, solve_triangular
 from .ops.reduce import vector_norm
 
 __all__ = [

@@ -62,11 +62,9 @@ def _(d):
 
 @row("linalg.lstsq")
 def _(d):
-    from tinygrad_lite.ops.extras import lstsq
-
     shape = d.choice((3, 2), (2, 3))
     a, b = d.floats(shape, -0.4, 0.4) + np.eye(*shape) * [1, 2, 3][: shape[1]], d.floats(shape[:1] + d.choice((), (2,)))
-    return Case(lambda a, b: lstsq(a, b).solution, lambda a, b: np.linalg.lstsq(a, b)[0], a, b)
+    return Case(lambda a, b: tl.linalg.lstsq(a, b).solution, lambda a, b: np.linalg.lstsq(a, b)[0], a, b)
 
 
 @row("cartesian_prod")
@@ -82,14 +80,12 @@ def _(d):
 
 @row("unfold: of a tensor")
 def _(d):
-    from tinygrad_lite.ops.extras import unfold
-
     x = d.floats(d.shape(min_dims=1, max_side=3))
     dim = d.dim(x) % x.ndim
     size, step = d.integer(1, x.shape[dim]), d.integer(1, 2)
     every = (slice(None),) * dim + (slice(None, None, step),)
     slide = np.lib.stride_tricks.sliding_window_view
-    return Case(lambda x: unfold(x, dim, size, step), lambda x: slide(x, size, dim)[every], x)
+    return Case(lambda x: tl.Tensor.unfold(x, dim, size, step), lambda x: slide(x, size, dim)[every], x)
 
 
 def _seeded_uniform(shape):

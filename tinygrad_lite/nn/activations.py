@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import ClassVar, Literal
 
+from ..engine.dispatch import promote_and_apply
 from ..engine.dtypes import DType
 from ..engine.errors import DTypeError, ShapeError
+from ..engine.op import Op
 from ..engine.tensor import Tensor
 from ..ops import activations as ops
 from ..ops import elementwise, reduce
@@ -36,6 +38,10 @@ def stored(result: Tensor, input: Tensor, inplace: bool) -> Tensor:
     return _take(input, result)
 
 
+def _run(op: Op, input: Tensor, **numbers: float) -> Tensor:
+    return promote_and_apply(op, (input,), {name: float(number) for name, number in numbers.items()})
+
+
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """`max(x, 0)`."""
     return stored(elementwise.relu(input), input, inplace)
@@ -47,7 +53,7 @@ def _below_zero(input: Tensor) -> Tensor:
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """x above 0, and `negative_slope * x` below."""
-    return stored(ops.run(ops.LEAKY_RELU, input, negative_slope=negative_slope), input, inplace)
+    return stored(_run(ops.LEAKY_RELU, input, negative_slope=negative_slope), input, inplace)
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
@@ -60,7 +66,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """x above 0, and `alpha * (exp(x) - 1)` below."""
-    return stored(ops.run(ops.ELU, input, alpha=alpha), input, inplace)
+    return stored(_run(ops.ELU, input, alpha=alpha), input, inplace)
 
 
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
@@ -82,7 +88,7 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
     """x, clamped. Unlike `clamp`, it has no gradient at the two corners."""
     if min_val > max_val:
         raise ValueError(f"hardtanh: min_val {min_val} is above max_val {max_val}")
-    return stored(ops.run(ops.HARDTANH, input, min_val=min_val, max_val=max_val), input, inplace)
+    return stored(_run(ops.HARDTANH, input, min_val=min_val, max_val=max_val), input, inplace)
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
@@ -109,12 +115,12 @@ def gelu(input: Tensor, approximate: Approximation = "none") -> Tensor:
     """x times the chance that a standard normal number is below x. "tanh" approximates that chance."""
     if approximate not in ("none", "tanh"):
         raise ValueError(f"gelu: approximate must be 'none' or 'tanh', not {approximate!r}")
-    return ops.run(ops.GELU if approximate == "none" else ops.GELU_TANH, input)
+    return _run(ops.GELU if approximate == "none" else ops.GELU_TANH, input)
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * sigmoid(x)`."""
-    return stored(ops.run(ops.SILU, input), input, inplace)
+    return stored(_run(ops.SILU, input), input, inplace)
 
 
 @in_float32

@@ -5,10 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from ..engine.dispatch import promote_and_apply
 from ..engine.op import Op, Value
 from ..engine.primitives import KEEP
-from ..engine.tensor import Tensor
 from .elementwise import CLAMP_MAX, CLAMP_MIN, RELU
 from .functions import ERF, EXP, EXPM1, SIGMOID, TANH, function
 
@@ -68,7 +66,3 @@ GELU = _gated(
     lambda x, p: x * EXP(-0.5 * x * x) / math.sqrt(2 * math.pi),
 )
 GELU_TANH = _gated("gelu_tanh", lambda x: 0.5 + 0.5 * TANH((x + CUBIC * (x * x * x)) * SQUASH), _tanh_bend)
-
-
-def run(op: Op, input: Tensor, **numbers: float) -> Tensor:
-    return promote_and_apply(op, (input,), {name: float(number) for name, number in numbers.items()})

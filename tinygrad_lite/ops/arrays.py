@@ -126,7 +126,7 @@ def _read(tensor: Tensor, force: bool = False) -> Array:
     return tensor._reveal(".numpy()")
 
 
-def as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+def for_numpy(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
     return np.array(_read(self) if copy else numpy(self), dtype, copy=copy)
 
 

@@ -7,18 +7,18 @@ from collections.abc import Sequence
 from typing import Any, overload
 
 from ..engine.dtypes import DType, float32
-from ..engine.errors import OutOfRangeError, ShapeError
+from ..engine.errors import DTypeError, OutOfRangeError, ShapeError
 from ..engine.tensor import Tensor
 from . import linalg
 from .arguments import Dims, axis_of, dims_of, need_integer, numpy_names
-from .create import ones_like, zeros
+from .create import meshgrid, ones_like, zeros
 from .elementwise import isnan, masked_fill
 from .index import gather, index_add, nonzero, pad, positions, scatter
 from .precision import in_float32, shrinker
 from .products import matmul, mm
 from .reduce import ValuesAndIndices, std, var, vector_norm
 from .scan import argsort
-from .shape import broadcast_shapes, broadcast_tensors, cat, flatten, narrow
+from .shape import broadcast_shapes, broadcast_tensors, cat, flatten, narrow, stack
 
 
 def ravel(input: Tensor) -> Tensor:
@@ -40,10 +40,27 @@ def vstack(tensors: Sequence[Tensor]) -> Tensor:
     return cat(_at_least(2, tensors))
 
 
+def cartesian_prod(*tensors: Tensor) -> Tensor:
+    """Every way to pick one element from each vector, one to a row."""
+    return stack(meshgrid(*tensors), -1).flatten(0, -2) if len(tensors) > 1 else tensors[0]
+
+
+def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """The slices of this `size` along a dimension, `step` apart. Each lies along a new last dimension."""
+    axis, rows = axis_of("unfold", dimension, input.ndim), input.reshape(input.shape or (1,))
+    if not 0 <= size <= rows.shape[axis] or step < 1:
+        raise ShapeError(f"unfold: slices of {size}, {step} apart, do not fit dimension {dimension} of {input.shape}")
+    index = positions((rows.shape[axis] - size) // step + 1, 1) * step + positions(size)
+    slices = rows.movedim(axis, -1)[..., index].movedim(-2, axis)
+    result = (slices if input.ndim else slices[0]).clone()
+    result._locked = "unfold gives a copy, so a write here would not reach its input; write there, or to a .clone()"
+    return result
+
+
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """A vector of the elements where `mask` is true."""
     if mask.dtype.kind != "b":
-        raise ShapeError(f"masked_select needs a bool mask, not {mask.dtype}; compare, as in `mask != 0`")
+        raise DTypeError(f"masked_select needs a bool mask, not {mask.dtype}; compare, as in `mask != 0`")
     values, chosen = broadcast_tensors(input, mask)
     return values[chosen]
 
@@ -186,6 +203,16 @@ def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] = 2) -> 
         raise ShapeError(f"tensordot: the sizes to sum over differ: {a.shape[len(rows) :]} and {inner}")
     n, k, m = map(math.prod, (rows, inner, columns))
     return matmul(a.reshape(n, k), b.reshape(k, m)).reshape(rows + columns)
+
+
+def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
+    """The cross product of 3-vectors along `dim`, by default the only dimension of size 3."""
+    a, b = broadcast_tensors(input, other)
+    dims = [axis for axis, size in enumerate(a.shape) if size == 3] if dim is None else [dim]
+    if len(dims) != 1 or a.size(dims[0]) != 3:
+        raise ShapeError(f"cross: give a dim of size 3 in the shape {a.shape}")
+    u, v = a.unbind(dims[0]), b.unbind(dims[0])
+    return stack([u[i - 2] * v[i - 1] - u[i - 1] * v[i - 2] for i in range(3)], dims[0])
 
 
 @in_float32

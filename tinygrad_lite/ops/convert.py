@@ -128,6 +128,11 @@ def is_floating_point(input: Tensor) -> bool:
     return input.dtype.kind == "f"
 
 
+def is_complex(input: Tensor) -> bool:
+    """Always False: there are no complex tensors."""
+    return False
+
+
 def is_tensor(obj: object) -> bool:
     """Whether `obj` is a Tensor."""
     return isinstance(obj, Tensor)

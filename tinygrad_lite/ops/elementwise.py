@@ -130,6 +130,8 @@ CLAMP_MAX = elementwise(
 
 
 NAN_TO_NUM = elementwise("nan_to_num", np.nan_to_num, lambda g, out, x, **_: KEEP(g, ISFINITE(x)), selects=True)
+# As in PyTorch, the result follows the first input.
+NEXTAFTER = elementwise("nextafter", np.nextafter, lambda g, out, x, toward: g * (x != toward), None, floating=True)
 
 
 def _unless_whole(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
@@ -279,6 +281,11 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
 def frac(input: Tensor) -> Tensor:
     """The part after the decimal point, with the sign of `input`."""
     return input - trunc(input)
+
+
+def nextafter(input: Tensor, other: TensorLike) -> Tensor:
+    """The float next to each element, on the side of `other`."""
+    return promote_and_apply(NEXTAFTER, (input, other))
 
 
 def clamp(input: Tensor, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:

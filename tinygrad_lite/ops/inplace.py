@@ -21,6 +21,7 @@ from ..engine.views import View, bare, path_of
 from ..engine.writes import check_write, store, write, write_whole
 from . import random
 from .index import ADD_AT, PUT, scaled, scatter_op, scatter_operands, slice_indices
+from .shape import cat
 from .subscript import fitted, whole
 
 P = ParamSpec("P")
@@ -74,6 +75,17 @@ def reshaping(function: Callable[Concatenate[Any, P], Tensor]) -> Callable[Conca
     method.__name__ = method.__qualname__ = f"{name}_"
     method.__doc__ = f"`{name}`, in place, for a tensor that has no views and is not one."
     return method
+
+
+def resize(input: Tensor, *shape: Any) -> Tensor:
+    """The elements in order, in a shape of any size. Those that do not fit are dropped, and new ones are 0."""
+    blank = input.new_zeros(*shape)
+    return cat([input.flatten(), blank.flatten()])[: blank.numel()].reshape(blank.shape).clone()
+
+
+def resize_as_(self: Tensor, other: Tensor) -> Tensor:
+    """`resize_` to the shape of `other`."""
+    return self.resize_(other.shape)
 
 
 def copy_(self: Tensor, src: Any, non_blocking: bool = False) -> Tensor:

@@ -17,7 +17,7 @@ from ..engine.primitives import RESHAPE, SUM
 from ..engine.tensor import Tensor
 from .arguments import Dims, dims_of, need_float, need_square, numpy_names
 from .create import eye
-from .factors import SINGULAR, SOLVE, SVDVALS
+from .factors import SINGULAR, SOLVE, SVDVALS, pinv
 from .precision import in_float32
 from .reduce import converted, vector_norm
 
@@ -80,6 +80,16 @@ def solve_triangular(A: Tensor, B: Tensor, *, upper: bool, left: bool = True, un
     half = need_square("solve_triangular", A).triu(skip) if upper else need_square("solve_triangular", A).tril(-skip)
     half = half + eye(A.shape[-1], dtype=A.dtype) if unitriangular else half
     return solve(half, B[(None,) * (A.ndim - B.ndim)], left=left)
+
+
+class LeastSquares(NamedTuple):
+    solution: Tensor
+
+
+def lstsq(A: Tensor, B: Tensor, rcond: float | None = None) -> LeastSquares:
+    """The X that brings `A @ X` closest to `B`, and of several the shortest, as `.solution`."""
+    vectors = B.shape == A.shape[:-1]
+    return LeastSquares((pinv(A, rcond) @ B.unsqueeze(-1)).squeeze(-1) if vectors else pinv(A, rcond) @ B)
 
 
 @in_float32

@@ -19,7 +19,6 @@ from . import (
     convert,
     copies,
     create,
-    extras,
     factors,
     index,
     inplace,
@@ -82,7 +81,7 @@ class Methods(Operand):
     __getitem__, __setitem__ = subscript.getitem, subscript.setitem
     __len__, __iter__, __bool__, __index__ = convert.length, convert.iterate, convert.truth, convert.index
     __repr__, __format__ = convert.represent, convert.formatted
-    __array__, __array_ufunc__, __dlpack__ = arrays.as_array, interop.array_ufunc, arrays.dlpack
+    __array__, __array_ufunc__, __dlpack__ = arrays.for_numpy, interop.array_ufunc, arrays.dlpack
     __array_function__ = interop.array_function
     __reduce__, __copy__, __deepcopy__ = convert.reduce_for_pickle, copies.shallow_copy, copies.deepcopy
 
@@ -130,8 +129,8 @@ class Methods(Operand):
     nansum, nanmean, median, diff, addmm = more.nansum, more.nanmean, more.median, more.diff, more.addmm
     bincount, unique = more.bincount, more.unique
 
-    histogram, quantile, nextafter = statistics.histogram, statistics.quantile, extras.nextafter
-    is_complex, cross, unfold = extras.is_complex, extras.cross, extras.unfold
+    histogram, quantile, nextafter = statistics.histogram, statistics.quantile, ew.nextafter
+    is_complex, cross, unfold = convert.is_complex, more.cross, more.unfold
 
     bernoulli, multinomial = random.bernoulli, random.multinomial
 
@@ -164,7 +163,7 @@ class Methods(Operand):
     lgamma_, digamma_, hypot_, addmm_ = in_place(lgamma), in_place(digamma), in_place(hypot), in_place(addmm)
     squeeze_, unsqueeze_ = inplace.reshaping(squeeze), inplace.reshaping(unsqueeze)
     transpose_, t_ = inplace.reshaping(transpose), inplace.reshaping(t)
-    resize, resize_, resize_as_ = reshape, inplace.reshaping(extras.resize), extras.resize_as_
+    resize, resize_, resize_as_ = reshape, inplace.reshaping(inplace.resize), inplace.resize_as_
 
     clip, clip_, view_as, broadcast_to, nelement = clamp, clamp_, reshape_as, expand, numel
     multiply, divide, subtract, swapaxes, is_contiguous = mul, div, sub, transpose, shape.is_contiguous
