@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import sys
+from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 
@@ -27,22 +29,29 @@ def sample_digits() -> Splits:
         return Splits(*[Digits.from_bytes(arrays[f"x_{part}"], arrays[f"y_{part}"]) for part in ("train", "test")])
 
 
+def fetch(mirrors: Sequence[str], name: str, checksum: str, folder: Path, unpack: bool = False) -> None:
+    """Download a file from the first mirror that has it. It appears only once it fits `checksum`, such as "md5:..."."""
+    import pooch
+
+    fault, unpacker = "there is no mirror", pooch.Untar(extract_dir=".") if unpack else None
+    for mirror in mirrors:
+        try:
+            pooch.retrieve(mirror + name, checksum, name, folder, unpacker, progressbar=sys.stderr.isatty())
+            return
+        except ValueError:
+            fault = f"its {checksum.partition(':')[0].upper()} checksum is wrong"
+        except OSError as error:
+            fault = " ".join(str(error).split())
+    raise DataError(f"cannot download {name} to {folder}: {fault}")
+
+
 def download_mnist() -> Path:
     """Fetch MNIST (12 MB) into the user's cache, or the folder $TINYGRAD_LITE_CACHE, unless it is there already."""
     import pooch
 
     folder = Path(os.environ.get("TINYGRAD_LITE_CACHE") or pooch.os_cache("tinygrad_lite")).expanduser() / "mnist"
     for name, checksum in CHECKSUMS.items():
-        for mirror in MIRRORS:
-            try:
-                pooch.retrieve(mirror + name, f"sha256:{checksum}", name, folder, progressbar=True)
-                break
-            except ValueError:
-                fault = "its checksum is wrong"
-            except OSError as error:
-                fault = " ".join(str(error).split())
-        else:
-            raise DataError(f"cannot download {name} to {folder}: {fault}")
+        fetch(MIRRORS, name, f"sha256:{checksum}", folder)
     return folder
 
 

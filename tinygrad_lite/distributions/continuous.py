@@ -12,11 +12,11 @@ from ..engine.errors import ShapeError
 from ..engine.graph import Array
 from ..engine.op import Kind, Op, Shape
 from ..engine.tensor import Tensor
+from ..nn.losses import times
 from ..ops.functions import erfinv
 from ..ops.linalg import cholesky, inv
 from ..ops.random import draw, from_numpy_generator, rand, randn
 from ..ops.shape import broadcast_shapes, stack
-from .discrete import weighted
 from .distribution import Distribution, broadcast_all
 
 LOG_2PI = math.log(2 * math.pi)
@@ -183,7 +183,7 @@ class Gamma(_Continuous):
 
     def log_prob(self, value: Tensor) -> Tensor:
         a, value = self.concentration, self._checked(value, value >= 0, "a value must be at least 0")
-        return a * self.rate.log() + _log_power(value, a - 1) - self.rate * value - a.lgamma()
+        return a * self.rate.log() + times(a - 1, value.log()) - self.rate * value - a.lgamma()
 
     def entropy(self) -> Tensor:
         a = self.concentration
@@ -191,11 +191,6 @@ class Gamma(_Continuous):
 
     mean = property(lambda self: self.concentration / self.rate)
     variance = property(lambda self: self.concentration / self.rate**2)
-
-
-def _log_power(base: Tensor, exponent: Tensor) -> Tensor:
-    """log(base ** exponent), where 0 ** 0 is 1."""
-    return weighted(exponent, base.log())
 
 
 class Dirichlet(_Continuous):
@@ -224,7 +219,7 @@ class Dirichlet(_Continuous):
         self._need_event_shape(value)
         ok = (value >= 0) & ((value.sum(-1, keepdim=True) - 1).abs() < 1e-5)
         value = self._checked(value, ok, "shares must be from 0 to 1, and add up to 1")
-        return _log_power(value, self.concentration - 1).sum(-1) - self._log_normalizer()
+        return times(self.concentration - 1, value.log()).sum(-1) - self._log_normalizer()
 
     def entropy(self) -> Tensor:
         return self._log_normalizer() - ((self.concentration - 1) * self._mean_log()).sum(-1)

@@ -11,6 +11,7 @@ from ..engine.errors import ShapeError
 from ..engine.tensor import Tensor
 from ..nn.activations import logsigmoid
 from ..nn.classification import one_hot
+from ..nn.losses import times
 from ..ops.random import multinomial, rand
 from ..ops.shape import broadcast_shapes
 from .distribution import Distribution, broadcast_all
@@ -21,11 +22,6 @@ def _given(name: str, probs: Tensor | float | None, logits: Tensor | float | Non
     if len(given) != 1:
         raise ValueError(f"{name} takes either probs or logits")
     return broadcast_all(*given)[0]
-
-
-def weighted(weight: Tensor, log: Tensor) -> Tensor:
-    """`weight * log`, to which a weight of 0 adds 0 even where the logarithm is infinite."""
-    return weight * log.masked_fill((weight == 0) & log.isinf(), 0)
 
 
 class Categorical(Distribution):
@@ -60,7 +56,7 @@ class Categorical(Distribution):
         return self.logits.expand(*shape, -1).gather(-1, value.long().expand(shape).unsqueeze(-1)).squeeze(-1)
 
     def entropy(self) -> Tensor:
-        return -weighted(self.probs, self.logits).sum(-1)
+        return -times(self.probs, self.logits).sum(-1)
 
     mode = property(lambda self: self.probs.argmax(-1))
 
@@ -121,7 +117,7 @@ class Bernoulli(Distribution):
 
     def _expected_log_prob(self, chance: Tensor) -> Tensor:
         """The mean of `log_prob` over values that are 1 with this chance."""
-        return weighted(chance, logsigmoid(self.logits)) + weighted(1 - chance, logsigmoid(-self.logits))
+        return times(chance, logsigmoid(self.logits)) + times(1 - chance, logsigmoid(-self.logits))
 
     def log_prob(self, value: Tensor) -> Tensor:
         value = value.to(self.probs.dtype)

@@ -113,8 +113,6 @@ def _data(args: argparse.Namespace, size: int | None) -> Data:
     train = _first(size, digits.train)
     if args.seeds is None and len(args.p or ()) < 2:
         return Data(train, digits.test, None, classes, [])
-    if len(train[1]) < 5:
-        raise datasets.DataError("a study needs at least 5 training digits, to hold some out for validation")
     train, validation = held_out(train, args.seed)
     return Data(train, digits.test, validation, classes, [])
 

@@ -15,7 +15,7 @@ import numpy as np
 import tinygrad_lite as tl
 
 from .. import nn, optim
-from ..datasets import Samples
+from ..datasets import DataError, Samples
 from ..datasets.tables import split_off
 from .presets import Setup
 from .training import Run, fit
@@ -146,7 +146,7 @@ def held_out(data: Sequence[tl.Tensor], seed: int) -> tuple[Samples, Samples]:
     """The samples to train on, and a fifth for validation."""
     inputs, labels = data
     if len(labels) < 5:
-        raise ValueError(f"a fifth of the training samples is held out for validation, and there are {len(labels)}")
+        raise DataError(f"a study needs at least 5 training samples, to hold a fifth out; there are {len(labels)}")
     kept, taken = map(tl.tensor, split_off(labels.numpy(), min(1 / 5, MOST_VALIDATION / len(labels)), seed))
     return Samples(inputs[kept], labels[kept]), Samples(inputs[taken], labels[taken])
 

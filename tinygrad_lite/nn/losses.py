@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Literal, TypeAlias, TypedDict, Unpack
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack
 
 from ..engine.dispatch import promote_and_apply
 from ..engine.errors import ShapeError
@@ -20,6 +20,7 @@ from ..ops.shape import broadcast_shapes
 from .module import Module
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
+V = TypeVar("V", bound=Value)
 
 
 class OldReduction(TypedDict, total=False):
@@ -47,9 +48,10 @@ def reduced(losses: Tensor, reduction: str) -> Tensor:
     return losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
 
 
-def times(share: Value, log: Value) -> Value:
+def times(share: V, log: V) -> V:
     """`share * log`, where a share of 0 cancels even an infinite log."""
-    return share * KEEP(log, (share != 0) | (ABS(log) != math.inf))
+    product: V = share * KEEP(log, (share != 0) | (ABS(log) != math.inf))
+    return product
 
 
 # Binary cross-entropy. Each log stops at -100 and its slope at 1e12, so that a prediction that is certain and wrong

@@ -16,7 +16,7 @@ from PIL import Image
 from ..compat.paths import attributes_for_paths
 from ..datasets import DataError
 from ..datasets.files import read_idx
-from ..datasets.sources import MIRRORS
+from ..datasets.sources import MIRRORS, fetch
 from ..ops.create import from_numpy
 from ..utils.data import Dataset, default_collate
 from .transforms.pipeline import can_batch, transform_batch
@@ -43,20 +43,6 @@ class VisionDataset(Dataset[tuple[Any, Any]]):
 
     def _target(self, label: int) -> Any:
         return label if self.target_transform is None else self.target_transform(label)
-
-
-def _download(urls: Sequence[str], md5: str, folder: Path, unpack: bool = False) -> None:
-    """Fetch a file from the first address that has it. It appears only once it is whole and checked."""
-    import pooch
-
-    name = urls[0].rpartition("/")[2]
-    for url in urls:
-        try:
-            pooch.retrieve(url, f"md5:{md5}", name, folder, pooch.Untar(extract_dir=".") if unpack else None)
-            return
-        except (OSError, ValueError) as error:
-            fault = " ".join(str(error).split())
-    raise DataError(f"cannot download {name} to {folder}: {fault}")
 
 
 class _InMemory(VisionDataset):
@@ -144,7 +130,7 @@ class MNIST(_InMemory):
     def _download(self) -> None:
         for name, md5 in self.resources:  # both splits: scripts often ask for a download only once
             if not self._file(name).is_file():
-                _download([mirror + name for mirror in self.mirrors], md5, Path(self.raw_folder))
+                fetch(self.mirrors, name, f"md5:{md5}", Path(self.raw_folder))
 
     def _read(self) -> None:
         images, labels = map(read_idx, files := self._files())
@@ -200,7 +186,8 @@ class CIFAR10(_InMemory):
         return [Path(self.root, self.base_folder, name) for name in (self._meta, *self._parts[bool(self.train)])]
 
     def _download(self) -> None:
-        _download([self.url], self.tgz_md5, Path(self.root), unpack=True)
+        place, _, name = self.url.rpartition("/")
+        fetch([f"{place}/"], name, f"md5:{self.tgz_md5}", Path(self.root), unpack=True)
 
     def _read(self) -> None:
         images, self.targets = [], []
