@@ -138,3 +138,32 @@ def test_an_exact_mask_follows_a_changing_rate():
         layer.p = p
         assert (fast(tl.ones(10)) == 0).sum() == round(10 * p)
     assert fast.replays
+
+
+SETTINGS = [
+    (nn.LeakyReLU, "negative_slope", 0.5),
+    (nn.ELU, "alpha", 2.0),
+    (nn.CELU, "alpha", 2.0),
+    (nn.Hardtanh, "min_val", -0.5),
+    (nn.Hardtanh, "max_val", 0.5),
+    (lambda: nn.Threshold(0, 1), "threshold", 1),
+    (lambda: nn.Threshold(0, 1), "value", 2),
+    (nn.Softplus, "beta", 2.0),
+    (nn.Softplus, "threshold", 0.5),
+    (nn.GELU, "approximate", "tanh"),
+    (lambda: nn.Softmax(1), "dim", 2),
+    (nn.GLU, "dim", 1),
+    (lambda: nn.MaxPool2d(2), "stride", 1),
+    (lambda: nn.ConstantPad2d(1, 2.0), "value", 3.0),
+    (lambda: nn.Upsample(scale_factor=2), "mode", "bilinear"),
+]
+
+
+@pytest.mark.parametrize(("make", "name", "value"), SETTINGS)
+def test_a_changed_setting_is_noticed(make, name, value):
+    layer, x = make(), tl.linspace(-3, 3, 32).reshape(1, 2, 4, 4)
+    compiled = Compiled(lambda x: layer(x) * 2, fullgraph=True, native=False)
+    before = [compiled(x) for _ in range(4)][-1]
+    assert compiled.replays
+    setattr(layer, name, value)
+    assert tl.equal(compiled(x), layer(x) * 2) and not tl.equal(compiled(x), before)

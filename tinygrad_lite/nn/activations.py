@@ -184,23 +184,23 @@ def softmin(input: Tensor, dim: int | None = None, *, dtype: DType | None = None
 
 
 class _Activation(Module):
-    """Calls `_function` with the input and the attributes named in `_options`."""
+    """Calls `_function`. A layer with settings reads each by its name, which is how `compile` notices a change."""
 
     _function: ClassVar[Callable[..., Tensor]]
-    _options: ClassVar[tuple[str, ...]] = ()
+    _shown: ClassVar[tuple[str, ...]] = ()
     inplace = False
 
-    def __init_subclass__(cls, function: Callable[..., Tensor] | None = None, options: tuple[str, ...] = ()) -> None:
+    def __init_subclass__(cls, function: Callable[..., Tensor] | None = None) -> None:
         super().__init_subclass__()
         if function is not None:
-            cls._function, cls._options = staticmethod(function), options
+            cls._function = staticmethod(function)
 
     def forward(self, input: Tensor) -> Tensor:
-        result = self._function(input, *[getattr(self, name) for name in self._options])
+        result = self._function(input)
         return stored(result, input, True) if self.inplace else result
 
     def extra_repr(self) -> str:
-        return settings(self, *self._options, *(["inplace"] if self.inplace else []))
+        return settings(self, *self._shown, *(["inplace"] if self.inplace else []))
 
 
 class _WithInplace(_Activation):
@@ -212,15 +212,25 @@ class _WithInplace(_Activation):
 
 
 class _WithAlpha(_WithInplace):
+    _shown = ("alpha",)
+
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__(inplace)
         self.alpha = alpha
 
+    def forward(self, input: Tensor) -> Tensor:
+        return self._function(input, self.alpha, self.inplace)
+
 
 class _AlongDim(_Activation):
+    _shown = ("dim",)
+
     def __init__(self, dim: int | None = None) -> None:
         super().__init__()
         self.dim = dim
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._function(input, self.dim)
 
 
 class ReLU(_WithInplace, function=elementwise.relu):
@@ -271,71 +281,94 @@ class Tanhshrink(_Activation, function=tanhshrink):
     """`x - tanh(x)`."""
 
 
-class ELU(_WithAlpha, function=elu, options=("alpha",)):
+class ELU(_WithAlpha, function=elu):
     """`functional.elu` as a module."""
 
 
-class CELU(_WithAlpha, function=celu, options=("alpha",)):
+class CELU(_WithAlpha, function=celu):
     """`functional.celu` as a module."""
 
 
-class Softmax(_AlongDim, function=softmax, options=("dim",)):
+class Softmax(_AlongDim, function=softmax):
     """Probabilities from logits along `dim`."""
 
 
-class LogSoftmax(_AlongDim, function=log_softmax, options=("dim",)):
+class LogSoftmax(_AlongDim, function=log_softmax):
     """Log-probabilities from logits along `dim`."""
 
 
-class Softmin(_AlongDim, function=softmin, options=("dim",)):
+class Softmin(_AlongDim, function=softmin):
     """`softmax(-x)`."""
 
 
-class GLU(_AlongDim, function=glu, options=("dim",)):
+class GLU(_AlongDim, function=glu):
     """`functional.glu` as a module."""
 
     def __init__(self, dim: int = -1) -> None:
         super().__init__(dim)
 
 
-class LeakyReLU(_WithInplace, function=leaky_relu, options=("negative_slope",)):
+class LeakyReLU(_WithInplace):
     """x above 0, and `negative_slope * x` below."""
+
+    _shown = ("negative_slope",)
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         super().__init__(inplace)
         self.negative_slope = negative_slope
 
+    def forward(self, input: Tensor) -> Tensor:
+        return leaky_relu(input, self.negative_slope, self.inplace)
 
-class Hardtanh(_WithInplace, function=hardtanh, options=("min_val", "max_val")):
+
+class Hardtanh(_WithInplace):
     """x, clamped."""
+
+    _shown = ("min_val", "max_val")
 
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
         super().__init__(inplace)
         self.min_val, self.max_val = min_val, max_val
 
+    def forward(self, input: Tensor) -> Tensor:
+        return hardtanh(input, self.min_val, self.max_val, self.inplace)
 
-class Threshold(_WithInplace, function=threshold, options=("threshold", "value")):
+
+class Threshold(_WithInplace):
     """x above the threshold, and `value` elsewhere."""
+
+    _shown = ("threshold", "value")
 
     def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
         super().__init__(inplace)
         self.threshold, self.value = threshold, value
 
+    def forward(self, input: Tensor) -> Tensor:
+        return threshold(input, self.threshold, self.value, self.inplace)
 
-class Softplus(_Activation, function=softplus, options=("beta", "threshold")):
+
+class Softplus(_Activation):
     """`functional.softplus` as a module."""
+
+    _shown = ("beta", "threshold")
 
     def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
         super().__init__()
         self.beta, self.threshold = beta, threshold
 
+    def forward(self, input: Tensor) -> Tensor:
+        return softplus(input, self.beta, self.threshold)
 
-class GELU(_Activation, function=gelu, options=("approximate",)):
+
+class GELU(Module):
     """`functional.gelu` as a module."""
 
     def __init__(self, approximate: Approximation = "none") -> None:
         super().__init__()
-        self.approximate = approximate
+        self.approximate: Approximation = approximate
+
+    def forward(self, input: Tensor) -> Tensor:
+        return gelu(input, self.approximate)
 
     def extra_repr(self) -> str:
         return f"approximate={self.approximate!r}"
