@@ -171,63 +171,61 @@ class PixelUnshuffle(Module):
 
 class _Pad(Module):
     _rank: ClassVar[int] = 2
+    mode, value = "constant", 0.0
 
     def __init__(self, padding: Size) -> None:
         super().__init__()
         self.padding = tuple(padding) if isinstance(padding, Sequence) else (padding,) * 2 * self._rank
 
+    def forward(self, input: Tensor) -> Tensor:
+        return pad(input, self.padding, self.mode, self.value)
+
     def extra_repr(self) -> str:
         return str(self.padding)
 
 
-class ZeroPad2d(_Pad):
-    """Adds zeros: the same number all round, or (left, right, top, bottom)."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return pad(input, self.padding)
-
-
-class ReflectionPad2d(_Pad):
-    """Pads with the mirror image of the edge."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return pad(input, self.padding, "reflect")
-
-
-class ReplicationPad2d(_Pad):
-    """Pads with copies of the outermost pixels."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return pad(input, self.padding, "replicate")
-
-
-class ConstantPad2d(_Pad):
-    """Pads with `value`."""
-
+class _ConstantPad(_Pad):
     def __init__(self, padding: Size, value: float) -> None:
         super().__init__(padding)
         self.value = value
-
-    def forward(self, input: Tensor) -> Tensor:
-        return pad(input, self.padding, value=self.value)
 
     def extra_repr(self) -> str:
         return settings(self, "padding", "value")
 
 
-class ConstantPad1d(ConstantPad2d):
+class ZeroPad2d(_Pad):
+    """Adds zeros: the same number all round, or (left, right, top, bottom)."""
+
+
+class ConstantPad1d(_ConstantPad):
     """Pads the last dimension with `value`: the same number at both ends, or (left, right)."""
 
     _rank = 1
 
 
-class ReflectionPad1d(ReflectionPad2d):
+class ConstantPad2d(_ConstantPad):
+    """Pads with `value`."""
+
+
+class ReflectionPad1d(_Pad):
     """Pads the last dimension with the mirror image of its ends."""
 
-    _rank = 1
+    _rank, mode = 1, "reflect"
 
 
-class ReplicationPad1d(ReplicationPad2d):
+class ReflectionPad2d(_Pad):
+    """Pads with the mirror image of the edge."""
+
+    mode = "reflect"
+
+
+class ReplicationPad1d(_Pad):
     """Pads the last dimension with copies of its ends."""
 
-    _rank = 1
+    _rank, mode = 1, "replicate"
+
+
+class ReplicationPad2d(_Pad):
+    """Pads with copies of the outermost pixels."""
+
+    mode = "replicate"
