@@ -42,7 +42,7 @@ DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, E
 DAMAGE_TO_ZIP = (zipfile.BadZipFile, zlib.error, struct.error, OSError)
 
 
-class Storage(NamedTuple):
+class SavedStorage(NamedTuple):
     key: str
     dtype: str
     size: int  # in bytes
@@ -51,9 +51,9 @@ class Storage(NamedTuple):
 class Reader:
     """Makes the tensors. `contents` gives a storage's bytes; without it, the storages are only listed."""
 
-    def __init__(self, allowance: Allowance, contents: Callable[[Storage], Any] | None, order: str = "<") -> None:
+    def __init__(self, allowance: Allowance, contents: Callable[[SavedStorage], Any] | None, order: str = "<") -> None:
         self.allowance, self.contents, self.order = allowance, contents and functools.cache(contents), order
-        self.storages: dict[str, Storage] = {}
+        self.storages: dict[str, SavedStorage] = {}
         self.tensors: dict[tuple[Any, ...], Tensor] = {}  # tied weights are one tensor
         self.names: dict[str, Any] = {
             "torch._utils._rebuild_tensor": self.tensor,
@@ -85,10 +85,10 @@ class Reader:
             f"plain values are read. {STATE_DICT}"
         )
 
-    def storage(self, reference: Any) -> Storage:
+    def storage(self, reference: Any) -> SavedStorage:
         _, dtype, key, _, count, *part = reference
         need(isinstance(key, str) and isinstance(dtype, str) and part in ([], [None]), "a storage is ill described")
-        storage = Storage(key, dtype, _counts([count])[0] * np.dtype(DTYPES[dtype]).itemsize)
+        storage = SavedStorage(key, dtype, _counts([count])[0] * np.dtype(DTYPES[dtype]).itemsize)
         need(self.storages.setdefault(key, storage).size == storage.size, "a storage has two sizes")
         return storage
 
@@ -104,7 +104,7 @@ class Reader:
         *,
         dtype: Any = None,
     ) -> Tensor | None:
-        need(isinstance(storage, Storage) and isinstance(dtype, str | np.dtype | None), "a tensor has no storage")
+        need(isinstance(storage, SavedStorage) and isinstance(dtype, str | np.dtype | None), "a tensor has no storage")
         if self.contents is None:
             return None
         name = storage.dtype if dtype is None else TORCH_DTYPES[str(dtype)]

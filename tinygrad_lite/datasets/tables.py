@@ -21,7 +21,7 @@ from .digits import DataError
 
 FEWEST_ROWS, MOST_CLASSES, MOST_CATEGORIES, MOST_INPUTS = 20, 200, 50, 250_000_000
 Rows = NDArray[np.intp]
-Values = dict[str, float | None]  # for each different cell of a column, the number that it stands for
+CellValues = dict[str, float | None]  # for each different cell of a column, the number that it stands for
 
 
 class Samples(NamedTuple):
@@ -156,7 +156,7 @@ def _one_spelling(column: Column, notes: list[str]) -> Column:
     return Column(column.name, [changes.get(cell, cell) for cell in column.cells]) if changes else column
 
 
-def _values(column: Column, mark: str) -> Values:
+def _values(column: Column, mark: str) -> CellValues:
     return {cell: number(cell, mark) for cell in dict.fromkeys(column.cells)}
 
 

@@ -13,7 +13,7 @@ from ..engine.errors import DTypeError, ShapeError
 from ..engine.op import Options, Shape
 from ..engine.promotion import as_int
 from ..engine.tensor import Tensor
-from ..ops.arguments import Device, Size
+from ..ops.arguments import Device, Ints
 from ..ops.convolution import CONV, CONV_TRANSPOSE
 from ..ops.create import as_tensor
 from ..ops.precision import in_float32
@@ -53,7 +53,7 @@ def _operands(name: str, input: Tensor, weight: Tensor, bias: Tensor | None, cha
     return input, weight, bias
 
 
-def _grid(size: Shape, stride: Size, padding: Size | str, dilation: Size) -> Grid:
+def _grid(size: Shape, stride: Ints, padding: Ints | str, dilation: Ints) -> Grid:
     rank = len(size)
     margins = each("padding", 0 if isinstance(padding, str) else padding, rank, least=0)
     grid = Grid.of(size, each("stride", stride, rank), margins, each("dilation", dilation, rank))
@@ -78,9 +78,9 @@ def _conv(
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: Size = 1,
-    padding: Size | str = 0,
-    dilation: Size = 1,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
     groups: int = 1,
 ) -> Tensor:
     """Slide filters of shape (out_channels, in_channels / groups, *kernel_size) over the input."""
@@ -99,11 +99,11 @@ def _conv_transpose(
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: Size = 1,
-    padding: Size = 0,
-    output_padding: Size = 0,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    output_padding: Ints = 0,
     groups: int = 1,
-    dilation: Size = 1,
+    dilation: Ints = 1,
 ) -> Tensor:
     """The transpose of a convolution, for a weight of shape (in_channels, out_channels / groups, *kernel_size)."""
     _check(name, rank, input := as_tensor(input), weight, groups := as_int(groups), transposed=True)
@@ -130,7 +130,7 @@ conv_transpose3d = for_rank(_conv_transpose, "conv_transpose", 3)
 
 
 @in_float32
-def unfold(input: Tensor, kernel_size: Size, dilation: Size = 1, padding: Size = 0, stride: Size = 1) -> Tensor:
+def unfold(input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1) -> Tensor:
     """Each window of the images as one column: (batch, channels * kernel height * kernel width, windows)."""
     check_layout("unfold", input, 2)
     grid = _grid(each("kernel_size", kernel_size, 2), stride, each("padding", padding, 2, least=0), dilation)
@@ -141,7 +141,7 @@ def unfold(input: Tensor, kernel_size: Size, dilation: Size = 1, padding: Size =
 
 @in_float32
 def fold(
-    input: Tensor, output_size: Size, kernel_size: Size, dilation: Size = 1, padding: Size = 0, stride: Size = 1
+    input: Tensor, output_size: Ints, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1
 ) -> Tensor:
     """The transpose of `unfold`: add each column back into its window, in images of `output_size`."""
     grid = _grid(each("kernel_size", kernel_size, 2), stride, each("padding", padding, 2, least=0), dilation)
@@ -159,7 +159,7 @@ def fold(
 class Unfold(Module):
     """`functional.unfold` as a module."""
 
-    def __init__(self, kernel_size: Size, dilation: Size = 1, padding: Size = 0, stride: Size = 1) -> None:
+    def __init__(self, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1) -> None:
         super().__init__()
         self.kernel_size, self.dilation, self.padding, self.stride = kernel_size, dilation, padding, stride
 
@@ -174,7 +174,7 @@ class Fold(Module):
     """`functional.fold` as a module."""
 
     def __init__(
-        self, output_size: Size, kernel_size: Size, dilation: Size = 1, padding: Size = 0, stride: Size = 1
+        self, output_size: Ints, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1
     ) -> None:
         super().__init__()
         self.output_size = output_size
@@ -196,10 +196,10 @@ class _Conv(Module):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Size,
-        stride: Size = 1,
-        padding: Size | str = 0,
-        dilation: Size = 1,
+        kernel_size: Ints,
+        stride: Ints = 1,
+        padding: Ints | str = 0,
+        dilation: Ints = 1,
         groups: int = 1,
         bias: bool = True,
         padding_mode: PaddingMode = "zeros",
@@ -253,13 +253,13 @@ class _ConvTranspose(_Conv):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Size,
-        stride: Size = 1,
-        padding: Size = 0,
-        output_padding: Size = 0,
+        kernel_size: Ints,
+        stride: Ints = 1,
+        padding: Ints = 0,
+        output_padding: Ints = 0,
         groups: int = 1,
         bias: bool = True,
-        dilation: Size = 1,
+        dilation: Ints = 1,
         padding_mode: PaddingMode = "zeros",
         device: Device = None,
         dtype: DType | None = None,

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from ..engine.tensor import Tensor
 from .parameter import Parameter
 
-Path = tuple[Any, ...]  # an attribute's name, then the keys that lead through plain containers
+KeyPath = tuple[Any, ...]  # an attribute's name, then the keys that lead through plain containers
 CONTAINERS = (list, tuple, dict)
 
 
@@ -34,7 +34,7 @@ class Holder:
 
     # For what its type does not give away: a buffer, or a plain tensor that stands in for a parameter.
     # It is replaced, never changed, so all modules can start with this one.
-    _roles: dict[Path, Role] = {}
+    _roles: dict[KeyPath, Role] = {}
 
 
 class Member(NamedTuple):
@@ -42,14 +42,14 @@ class Member(NamedTuple):
     value: Any
     role: Role
     owner: Holder
-    path: Path
+    path: KeyPath
 
     def put(self, value: Any) -> None:
         """Put another value in this member's place."""
         _replace(vars(self.owner), self.path, value)
 
 
-def _replace(container: Any, path: Path, value: Any) -> Any:
+def _replace(container: Any, path: KeyPath, value: Any) -> Any:
     key, item = path[0], _replace(container[path[0]], path[1:], value) if path[1:] else value
     if isinstance(container, tuple):
         return getattr(container, "_make", tuple)([*container[:key], item, *container[key + 1 :]])
@@ -57,7 +57,7 @@ def _replace(container: Any, path: Path, value: Any) -> Any:
     return container
 
 
-def _places(container: Any, path: Path, inside: tuple[int, ...]) -> Iterator[tuple[Path, Any]]:
+def _places(container: Any, path: KeyPath, inside: tuple[int, ...]) -> Iterator[tuple[KeyPath, Any]]:
     for key, value in container.items() if isinstance(container, dict) else enumerate(container):
         if isinstance(value, (Tensor, Holder)):
             yield (*path, key), value
@@ -76,7 +76,7 @@ def _registered(root: Holder) -> set[int]:
     return found
 
 
-def _role(owner: Holder, path: Path, value: Any) -> Role | None:
+def _role(owner: Holder, path: KeyPath, value: Any) -> Role | None:
     if isinstance(value, Holder):
         return Role.MODULE
     return Role.PARAMETER if isinstance(value, Parameter) else owner._roles.get(path)

@@ -12,7 +12,7 @@ from ..engine.errors import ShapeError
 from ..engine.op import Op, Options, Shape
 from ..engine.promotion import as_int
 from ..engine.tensor import Tensor
-from ..ops.arguments import Size, ints_of, need_float
+from ..ops.arguments import Ints, ints_of, need_float
 from ..ops.index import positions
 from ..ops.pooling import (
     ADAPTIVE_AVG_POOL,
@@ -31,7 +31,7 @@ OutputSize: TypeAlias = int | Sequence[int | None]
 
 
 def _options(
-    name: str, rank: int, input: Tensor, size: Size, stride: Size | None, padding: Size, dilation: Size, ceil: bool
+    name: str, rank: int, input: Tensor, size: Ints, stride: Ints | None, padding: Ints, dilation: Ints, ceil: bool
 ) -> Options:
     check_layout(name, input, rank)
     size, padding = each("kernel_size", size, rank), each("padding", padding, rank, least=0)
@@ -59,10 +59,10 @@ def _max_pool(
     name: str,
     rank: int,
     input: Tensor,
-    kernel_size: Size,
-    stride: Size | None = None,
-    padding: Size = 0,
-    dilation: Size = 1,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
@@ -82,9 +82,9 @@ def _avg_pool(
     name: str,
     rank: int,
     input: Tensor,
-    kernel_size: Size,
-    stride: Size | None = None,
-    padding: Size = 0,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor_override: int | None = None,
@@ -141,10 +141,10 @@ class _MaxPooling(Protocol):
     def __call__(
         self,
         input: Tensor,
-        kernel_size: Size,
-        stride: Size | None = None,
-        padding: Size = 0,
-        dilation: Size = 1,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        dilation: Ints = 1,
         ceil_mode: bool = False,
         return_indices: Literal[False] = False,
     ) -> Tensor: ...
@@ -153,10 +153,10 @@ class _MaxPooling(Protocol):
     def __call__(
         self,
         input: Tensor,
-        kernel_size: Size,
-        stride: Size | None = None,
-        padding: Size = 0,
-        dilation: Size = 1,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        dilation: Ints = 1,
         ceil_mode: bool = False,
         return_indices: bool = ...,
     ) -> Any: ...
@@ -196,10 +196,10 @@ class _Pool(Module):
 class _MaxPool(_Pool):
     def __init__(
         self,
-        kernel_size: Size,
-        stride: Size | None = None,
-        padding: Size = 0,
-        dilation: Size = 1,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        dilation: Ints = 1,
         return_indices: bool = False,
         ceil_mode: bool = False,
     ) -> None:
@@ -219,9 +219,9 @@ class _MaxPool(_Pool):
 class _AvgPool(_Pool):
     def __init__(
         self,
-        kernel_size: Size,
-        stride: Size | None = None,
-        padding: Size = 0,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
         ceil_mode: bool = False,
         count_include_pad: bool = True,
         divisor_override: int | None = None,

@@ -10,7 +10,7 @@ from ..engine.errors import ShapeError
 from ..engine.op import Shape
 from ..engine.promotion import as_int
 from ..engine.tensor import Tensor
-from ..ops.arguments import Size, need_float
+from ..ops.arguments import Ints, need_float
 from ..ops.index import pad
 from ..ops.interpolation import CUBIC, INTERPOLATE
 from ..ops.precision import in_float32
@@ -45,7 +45,7 @@ def _ignored_ratios(mode: str, size: Shape, antialias: bool) -> Shape:
 @in_float32
 def interpolate(
     input: Tensor,
-    size: Size | None = None,
+    size: Ints | None = None,
     scale_factor: Factors | None = None,
     mode: Mode = "nearest",
     align_corners: bool | None = None,
@@ -105,7 +105,7 @@ class Upsample(Module):
 
     def __init__(
         self,
-        size: Size | None = None,
+        size: Ints | None = None,
         scale_factor: Factors | None = None,
         mode: Mode = "nearest",
         align_corners: bool | None = None,
@@ -130,14 +130,14 @@ class Upsample(Module):
 class UpsamplingNearest2d(Upsample):
     """`Upsample` that repeats pixels."""
 
-    def __init__(self, size: Size | None = None, scale_factor: Factors | None = None) -> None:
+    def __init__(self, size: Ints | None = None, scale_factor: Factors | None = None) -> None:
         super().__init__(size, scale_factor)
 
 
 class UpsamplingBilinear2d(Upsample):
     """`Upsample` that mixes the four nearest pixels, with `align_corners=True`."""
 
-    def __init__(self, size: Size | None = None, scale_factor: Factors | None = None) -> None:
+    def __init__(self, size: Ints | None = None, scale_factor: Factors | None = None) -> None:
         super().__init__(size, scale_factor, "bilinear", align_corners=True)
 
 
@@ -173,7 +173,7 @@ class _Pad(Module):
     _rank: ClassVar[int] = 2
     mode, value = "constant", 0.0
 
-    def __init__(self, padding: Size) -> None:
+    def __init__(self, padding: Ints) -> None:
         super().__init__()
         self.padding = tuple(padding) if isinstance(padding, Sequence) else (padding,) * 2 * self._rank
 
@@ -185,7 +185,7 @@ class _Pad(Module):
 
 
 class _ConstantPad(_Pad):
-    def __init__(self, padding: Size, value: float) -> None:
+    def __init__(self, padding: Ints, value: float) -> None:
         super().__init__(padding)
         self.value = value
 

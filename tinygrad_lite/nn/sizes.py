@@ -11,7 +11,7 @@ from ..engine.errors import ShapeError
 from ..engine.op import Options, Shape
 from ..engine.promotion import as_int
 from ..engine.tensor import Tensor
-from ..ops.arguments import Size
+from ..ops.arguments import Ints
 from ..ops.index import pad
 from ..ops.windows import Grid
 
@@ -20,7 +20,7 @@ R = TypeVar("R")
 LAYOUTS = {1: "length", 2: "height, width", 3: "depth, height, width"}
 
 
-def each(name: str, size: Size, rank: int, least: int = 1) -> Shape:
+def each(name: str, size: Ints, rank: int, least: int = 1) -> Shape:
     """One int for each dimension, from one for all."""
     sizes = tuple([as_int(one) for one in (size if isinstance(size, Sequence) else (size,))])
     if len(sizes) not in (1, rank) or min(sizes) < least:

@@ -19,7 +19,8 @@ Q = ParamSpec("Q")
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
 Dims: TypeAlias = int | Sequence[int] | None
-Size: TypeAlias = int | Sequence[int]
+Ints: TypeAlias = int | Sequence[int]
+Size = Ints
 
 
 def axis_of(name: str, dim: int, ndim: int) -> int:

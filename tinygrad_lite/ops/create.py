@@ -16,7 +16,7 @@ from ..engine.op import Shape
 from ..engine.primitives import DETACH, FULL
 from ..engine.promotion import as_operand, import_data, result_dtype
 from ..engine.tensor import Tensor
-from .arguments import Device, Size, check_device, ints_of
+from .arguments import Device, Ints, check_device, ints_of
 from .index import positions
 from .reduce import converted
 from .shape import broadcast_tensors, reshape
@@ -45,7 +45,7 @@ def finish(tensor: Tensor, options: Creation) -> Tensor:
     return tensor.requires_grad_() if options.get("requires_grad") else tensor
 
 
-def shape_of(sizes: Sequence[Size], size: Sequence[int] | None = None) -> Shape:
+def shape_of(sizes: Sequence[Ints], size: Sequence[int] | None = None) -> Shape:
     shape = ints_of(sizes if size is None else size)
     if min(shape, default=0) < 0:
         raise ShapeError(f"a tensor cannot have the negative size in {shape}")
@@ -94,12 +94,12 @@ def full(size: Sequence[int], fill_value: float | Tensor, **options: Unpack[Crea
     return finish(apply(FULL, value, shape=shape_of([size])), options)
 
 
-def zeros(*sizes: Size, size: Sequence[int] | None = None, **options: Unpack[Creation]) -> Tensor:
+def zeros(*sizes: Ints, size: Sequence[int] | None = None, **options: Unpack[Creation]) -> Tensor:
     """A tensor of zeros."""
     return full(shape_of(sizes, size), 0.0, **options)
 
 
-def ones(*sizes: Size, size: Sequence[int] | None = None, **options: Unpack[Creation]) -> Tensor:
+def ones(*sizes: Ints, size: Sequence[int] | None = None, **options: Unpack[Creation]) -> Tensor:
     """A tensor of ones."""
     return full(shape_of(sizes, size), 1.0, **options)
 
@@ -124,12 +124,12 @@ def new_full(input: Tensor, size: Sequence[int], fill_value: float | Tensor, **o
     return full(size, fill_value, **like(input, options))
 
 
-def new_zeros(input: Tensor, *sizes: Size, size: Sequence[int] | None = None, **options: Unpack[Creation]) -> Tensor:
+def new_zeros(input: Tensor, *sizes: Ints, size: Sequence[int] | None = None, **options: Unpack[Creation]) -> Tensor:
     """`zeros` with the dtype of `input`."""
     return zeros(*sizes, size=size, **like(input, options))
 
 
-def new_ones(input: Tensor, *sizes: Size, size: Sequence[int] | None = None, **options: Unpack[Creation]) -> Tensor:
+def new_ones(input: Tensor, *sizes: Ints, size: Sequence[int] | None = None, **options: Unpack[Creation]) -> Tensor:
     """`ones` with the dtype of `input`."""
     return ones(*sizes, size=size, **like(input, options))
 

@@ -18,7 +18,7 @@ from ..engine.op import Kind, Op, Shape, Value
 from ..engine.primitives import ASSIGN, CLONE, EXPAND, RESHAPE, on_a_copy, with_rank, zeros
 from ..engine.promotion import as_int
 from ..engine.tensor import Tensor
-from .arguments import Dims, Size, axis_of, dims_of, ints_of, numpy_names
+from .arguments import Dims, Ints, axis_of, dims_of, ints_of, numpy_names
 
 Key = tuple[Any, ...]  # a basic NumPy index: integers, slices, None and ...
 ALL = slice(None)
@@ -114,7 +114,7 @@ def clone(input: Tensor, *, memory_format: object = None) -> Tensor:
     return apply(CLONE, input)
 
 
-def reshape(input: Tensor, *sizes: Size, shape: Sequence[int] | None = None) -> Tensor:
+def reshape(input: Tensor, *sizes: Ints, shape: Sequence[int] | None = None) -> Tensor:
     """The same elements in a new shape. One size may be -1, for "the rest"."""
     wanted = ints_of(sizes if shape is None else shape)
     count, known = math.prod(input.shape), math.prod([size for size in wanted if size != -1])
@@ -126,7 +126,7 @@ def reshape(input: Tensor, *sizes: Size, shape: Sequence[int] | None = None) -> 
     return views.view(RESHAPE, input, shape=found)
 
 
-def view(input: Tensor, *shape: Size, size: Sequence[int] | None = None) -> Tensor:
+def view(input: Tensor, *shape: Ints, size: Sequence[int] | None = None) -> Tensor:
     """Like `reshape`. Where PyTorch asks for `.contiguous()` first, this gives a copy that refuses writes."""
     result = reshape(input, *shape, shape=size)
     if not isinstance(result, views.View):
@@ -180,7 +180,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
     return views.view(RESHAPE, input, shape=(*input.shape[:axis], 1, *input.shape[axis:]))
 
 
-def permute(input: Tensor, *order: Size, dims: Sequence[int] | None = None) -> Tensor:
+def permute(input: Tensor, *order: Ints, dims: Sequence[int] | None = None) -> Tensor:
     """Put the dimensions in the given order."""
     axes = tuple([axis_of("permute", dim, input.ndim) for dim in ints_of(order if dims is None else dims)])
     if sorted(axes) != list(range(input.ndim)):
@@ -204,7 +204,7 @@ def t(input: Tensor) -> Tensor:
     return transpose(input, 0, -1)
 
 
-def movedim(input: Tensor, source: Size, destination: Size) -> Tensor:
+def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
     """Move dimensions to new positions. The others keep their order."""
     old, new = ([axis_of("movedim", dim, input.ndim) for dim in ints_of([dims])] for dims in (source, destination))
     if len(old) != len(new) or len(set(new)) != len(new):
@@ -215,7 +215,7 @@ def movedim(input: Tensor, source: Size, destination: Size) -> Tensor:
     return permute(input, order[: input.ndim])
 
 
-def expand(input: Tensor, *sizes: Size, size: Sequence[int] | None = None) -> Tensor:
+def expand(input: Tensor, *sizes: Ints, size: Sequence[int] | None = None) -> Tensor:
     """Broadcast to a larger shape, without copying. A size of -1 keeps that dimension as it is."""
     wanted = ints_of(sizes if size is None else size)
     added = len(wanted) - input.ndim
@@ -232,7 +232,7 @@ def expand_as(input: Tensor, other: Tensor) -> Tensor:
     return expand(input, other.shape)
 
 
-def broadcast_shapes(*shapes: Size) -> Shape:
+def broadcast_shapes(*shapes: Ints) -> Shape:
     """The shape that all these broadcast to."""
     try:
         return np.broadcast_shapes(*shapes)
@@ -246,7 +246,7 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     return tuple([expand(tensor, shape) for tensor in tensors])
 
 
-def repeat(input: Tensor, *repeats: Size) -> Tensor:
+def repeat(input: Tensor, *repeats: Ints) -> Tensor:
     """Lay copies of the whole tensor side by side, so many along each dimension."""
     counts = ints_of(repeats)
     if len(counts) < input.ndim or min(counts, default=0) < 0:
@@ -258,7 +258,7 @@ def repeat(input: Tensor, *repeats: Size) -> Tensor:
     return apply(CLONE, result) if result.numel() == input.numel() else result  # or it would keep the input's base
 
 
-def tile(input: Tensor, *dims: Size) -> Tensor:
+def tile(input: Tensor, *dims: Ints) -> Tensor:
     """Like `repeat`, with a count of 1 for the leading dimensions that are not given."""
     counts = ints_of(dims)
     return repeat(input, (1,) * (input.ndim - len(counts)) + counts)
@@ -324,7 +324,7 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
 
 
 @numpy_names
-def split(tensor: Tensor, split_size_or_sections: Size, dim: int = 0) -> tuple[Tensor, ...]:
+def split(tensor: Tensor, split_size_or_sections: Ints, dim: int = 0) -> tuple[Tensor, ...]:
     """Cut into pieces of one size (the last may be smaller), or of the listed sizes."""
     total = tensor.shape[_existing_dim("split", tensor, dim)]
     sizes = ints_of([split_size_or_sections])
@@ -357,13 +357,13 @@ def reverse(x: Value, dims: Shape) -> Value:
     return SLICE(x, key=(..., *steps))
 
 
-def flip(input: Tensor, *order: Size, dims: Sequence[int] | None = None) -> Tensor:
+def flip(input: Tensor, *order: Ints, dims: Sequence[int] | None = None) -> Tensor:
     """A copy in reverse order along `dims`."""
     listed = ints_of(order if dims is None else dims)
     return clone(reverse(input, dims_of("flip", listed, input.ndim) if listed else ()))
 
 
-def roll(input: Tensor, shifts: Size, dims: Dims = None) -> Tensor:
+def roll(input: Tensor, shifts: Ints, dims: Dims = None) -> Tensor:
     """Shift along `dims`, with what falls off the end coming back at the start."""
     if dims is None or dims == ():
         return apply(RESHAPE, roll(flatten(input), shifts, 0), shape=input.shape)

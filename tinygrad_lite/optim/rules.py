@@ -16,7 +16,7 @@ from .formulas import formula
 from .optimizer import Group, Optimizer, Params, State
 
 
-class Options(TypedDict, total=False):
+class Switches(TypedDict, total=False):
     """`maximize=True` climbs instead of descending. The others only choose among PyTorch's implementations."""
 
     maximize: bool
@@ -29,8 +29,8 @@ class Options(TypedDict, total=False):
 class BuiltIn(Optimizer):
     """Checks the arguments that the optimizers below share."""
 
-    def __init__(self, params: Params, options: Options, **defaults: Any) -> None:
-        for name in options.keys() - Options.__optional_keys__:
+    def __init__(self, params: Params, options: Switches, **defaults: Any) -> None:
+        for name in options.keys() - Switches.__optional_keys__:
             raise TypeError(f"{type(self).__name__} got an unexpected argument {name!r}")
         if options.get("differentiable"):
             raise ValueError("differentiable=True is not supported; write the update with func.grad instead")
@@ -113,7 +113,7 @@ class SGD(BuiltIn):
         dampening: float = 0,
         weight_decay: float = 0,
         nesterov: bool = False,
-        **options: Unpack[Options],
+        **options: Unpack[Switches],
     ) -> None:
         super().__init__(
             params, options, lr=lr, momentum=momentum, dampening=dampening, weight_decay=weight_decay, nesterov=nesterov
@@ -149,7 +149,7 @@ class Adam(BuiltIn):
         amsgrad: bool = False,
         *,
         decoupled_weight_decay: bool = False,
-        **options: Unpack[Options],
+        **options: Unpack[Switches],
     ) -> None:
         super().__init__(
             params,
@@ -193,7 +193,7 @@ class AdamW(Adam):
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
         amsgrad: bool = False,
-        **options: Unpack[Options],
+        **options: Unpack[Switches],
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad, decoupled_weight_decay=True, **options)
 
@@ -215,7 +215,7 @@ class Adamax(BuiltIn):
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0,
-        **options: Unpack[Options],
+        **options: Unpack[Switches],
     ) -> None:
         super().__init__(params, options, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
 
@@ -238,7 +238,7 @@ class RAdam(Adam):
         eps: float = 1e-8,
         weight_decay: float = 0,
         decoupled_weight_decay: bool = False,
-        **options: Unpack[Options],
+        **options: Unpack[Switches],
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay, decoupled_weight_decay=decoupled_weight_decay, **options)
 
@@ -267,7 +267,7 @@ class RMSprop(BuiltIn):
         weight_decay: float = 0,
         momentum: float = 0,
         centered: bool = False,
-        **options: Unpack[Options],
+        **options: Unpack[Switches],
     ) -> None:
         super().__init__(
             params,
@@ -306,7 +306,7 @@ class Adagrad(BuiltIn):
         weight_decay: float = 0,
         initial_accumulator_value: float = 0,
         eps: float = 1e-10,
-        **options: Unpack[Options],
+        **options: Unpack[Switches],
     ) -> None:
         super().__init__(
             params,
@@ -338,7 +338,7 @@ class Adadelta(BuiltIn):
         rho: float = 0.9,
         eps: float = 1e-6,
         weight_decay: float = 0,
-        **options: Unpack[Options],
+        **options: Unpack[Switches],
     ) -> None:
         super().__init__(params, options, lr=lr, rho=rho, eps=eps, weight_decay=weight_decay)
 

@@ -25,7 +25,7 @@ from ..tree import leaves, tree_map
 
 __all__ = ["checkpoint", "checkpoint_sequential"]
 R = TypeVar("R")
-Layer = Callable[[Any], Any]
+Stage = Callable[[Any], Any]
 
 DIFFERS = (
     "checkpoint: the function gave another result in the backward pass, so its gradient would be wrong. Between "
@@ -59,7 +59,7 @@ def checkpoint(
     return tree_map(lambda x: replaced.get(id(x), x), result)  # type: ignore[no-any-return]
 
 
-def checkpoint_sequential(functions: Iterable[Layer], segments: int, input: Any, **options: Any) -> Any:
+def checkpoint_sequential(functions: Iterable[Stage], segments: int, input: Any, **options: Any) -> Any:
     """Run layers in turn, cut into segments of which all but the last are checkpoints."""
     layers = list(functions)
     if not 0 < segments <= len(layers):
@@ -70,7 +70,7 @@ def checkpoint_sequential(functions: Iterable[Layer], segments: int, input: Any,
     return _in_turn(layers[size * (segments - 1) :], input)
 
 
-def _in_turn(layers: Sequence[Layer], x: Any) -> Any:
+def _in_turn(layers: Sequence[Stage], x: Any) -> Any:
     for layer in layers:
         x = layer(x)
     return x

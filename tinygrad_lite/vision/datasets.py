@@ -27,7 +27,7 @@ globals()["__getattr__"] = attributes_for_paths(__name__)  # unseen by type chec
 
 DIGITS = "zero one two three four five six seven eight nine"
 Root: TypeAlias = str | os.PathLike[str]
-Transform: TypeAlias = Callable[[Any], Any] | None
+SampleTransform: TypeAlias = Callable[[Any], Any] | None
 
 
 class VisionDataset(Dataset[tuple[Any, Any]]):
@@ -35,7 +35,9 @@ class VisionDataset(Dataset[tuple[Any, Any]]):
 
     classes: list[str]
 
-    def __init__(self, root: Root, *, transform: Transform = None, target_transform: Transform = None) -> None:
+    def __init__(
+        self, root: Root, *, transform: SampleTransform = None, target_transform: SampleTransform = None
+    ) -> None:
         self.root, self.transform, self.target_transform = os.path.expanduser(root), transform, target_transform
 
     def _sample(self, image: Any, label: int) -> tuple[Any, Any]:
@@ -55,8 +57,8 @@ class _InMemory(VisionDataset):
         self,
         root: Root,
         train: bool = True,
-        transform: Transform = None,
-        target_transform: Transform = None,
+        transform: SampleTransform = None,
+        target_transform: SampleTransform = None,
         download: bool = False,
     ) -> None:
         super().__init__(root, transform=transform, target_transform=target_transform)
@@ -253,8 +255,8 @@ class ImageFolder(VisionDataset):
     def __init__(
         self,
         root: Root,
-        transform: Transform = None,
-        target_transform: Transform = None,
+        transform: SampleTransform = None,
+        target_transform: SampleTransform = None,
         loader: Callable[[str], Any] = default_loader,
         is_valid_file: Callable[[str], bool] | None = None,
         allow_empty: bool = False,

@@ -53,10 +53,10 @@ class Bottleneck(nn.Module):
         return self.relu(self.bn3(self.conv3(out)) + (x if self.downsample is None else self.downsample(x)))
 
 
-Block = type[BasicBlock | Bottleneck]
+BlockClass = type[BasicBlock | Bottleneck]
 
 
-def _stage(block: Block, inputs: int, planes: int, count: int, stride: int) -> nn.Sequential:
+def _stage(block: BlockClass, inputs: int, planes: int, count: int, stride: int) -> nn.Sequential:
     outputs, downsample = planes * block.expansion, None
     if stride != 1 or inputs != outputs:
         downsample = nn.Sequential(_conv(inputs, outputs, 1, stride), nn.BatchNorm2d(outputs))
@@ -66,7 +66,7 @@ def _stage(block: Block, inputs: int, planes: int, count: int, stride: int) -> n
 class ResNet(nn.Module):
     """Four stages with the given numbers of blocks. Each after the first halves the image and doubles the channels."""
 
-    def __init__(self, block: Block, layers: Sequence[int], num_classes: int = 1000) -> None:
+    def __init__(self, block: BlockClass, layers: Sequence[int], num_classes: int = 1000) -> None:
         super().__init__()
         self.conv1, self.bn1, self.relu = _conv(3, 64, 7, 2), nn.BatchNorm2d(64), nn.ReLU()
         self.maxpool = nn.MaxPool2d(3, 2, 1)
@@ -81,7 +81,7 @@ class ResNet(nn.Module):
         return self.fc(self.avgpool(self.layer4(self.layer3(self.layer2(self.layer1(x))))).flatten(1))
 
 
-def _builder(depth: int, block: Block, *layers: int) -> Callable[..., ResNet]:
+def _builder(depth: int, block: BlockClass, *layers: int) -> Callable[..., ResNet]:
     def build(pretrained: bool = False, *, weights: Any = None, num_classes: int = 1000) -> ResNet:
         if pretrained or weights is not None:
             raise NotImplementedError(

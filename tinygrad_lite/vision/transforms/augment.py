@@ -12,9 +12,10 @@ from PIL import Image
 from ...engine.dtypes import float64
 from ...engine.errors import ShapeError
 from ...engine.tensor import Tensor
+from ...ops.arguments import Ints
 from ...ops.random import rand, randint, randn, randperm
 from . import functional as F
-from .functional import Fill, InterpolationMode, Picture, Sizes
+from .functional import AnyImage, Fill, InterpolationMode
 from .pipeline import Compose
 
 TRIES = 10  # at drawing a rectangle that fits
@@ -62,7 +63,7 @@ class RandomHorizontalFlip:
 
     p: float = 0.5
 
-    def __call__(self, img: Picture) -> Picture:
+    def __call__(self, img: AnyImage) -> AnyImage:
         return F.hflip(img) if _uniform() < self.p else img
 
 
@@ -72,7 +73,7 @@ class RandomVerticalFlip:
 
     p: float = 0.5
 
-    def __call__(self, img: Picture) -> Picture:
+    def __call__(self, img: AnyImage) -> AnyImage:
         return F.vflip(img) if _uniform() < self.p else img
 
 
@@ -82,7 +83,7 @@ class RandomGrayscale:
 
     p: float = 0.1
 
-    def __call__(self, img: Picture) -> Picture:
+    def __call__(self, img: AnyImage) -> AnyImage:
         channels = len(img.getbands()) if isinstance(img, Image.Image) else img.shape[-3]
         return F.rgb_to_grayscale(img, channels) if _uniform() < self.p else img
 
@@ -91,13 +92,13 @@ class RandomGrayscale:
 class RandomCrop:
     """A rectangle of this size from anywhere in the image, after padding."""
 
-    size: Sizes
-    padding: Sizes | None = None
+    size: Ints
+    padding: Ints | None = None
     pad_if_needed: bool = False
     fill: Fill = 0
     padding_mode: str = "constant"
 
-    def __call__(self, img: Picture) -> Picture:
+    def __call__(self, img: AnyImage) -> AnyImage:
         if self.padding is not None:
             img = F.pad(img, self.padding, self.fill, self.padding_mode)
         size = F.pair(self.size)
@@ -113,13 +114,13 @@ class RandomCrop:
 class RandomResizedCrop:
     """A rectangle with a share of the area in `scale` and proportions in `ratio`, resized to `size`."""
 
-    size: Sizes
+    size: Ints
     scale: Sequence[float] = (0.08, 1.0)
     ratio: Sequence[float] = (3 / 4, 4 / 3)
     interpolation: int = InterpolationMode.BILINEAR
     antialias: bool | None = True
 
-    def __call__(self, img: Picture) -> Picture:
+    def __call__(self, img: AnyImage) -> AnyImage:
         height, width = room = F.size_of(img)
         if size := _rectangle(room, self.scale, self.ratio):
             part = F.crop(img, *_corner(room, size), *size)
@@ -160,7 +161,7 @@ class RandomRotation:
     center: tuple[float, float] | None = None
     fill: Fill = 0
 
-    def __call__(self, img: Picture) -> Picture:
+    def __call__(self, img: AnyImage) -> AnyImage:
         return F.rotate(img, _uniform(*_span(self.degrees)), self.interpolation, self.expand, self.center, self.fill)
 
 
@@ -175,7 +176,7 @@ class RandomAffine:
     interpolation: int = InterpolationMode.NEAREST
     fill: Fill = 0
 
-    def __call__(self, img: Picture) -> Picture:
+    def __call__(self, img: AnyImage) -> AnyImage:
         sides = zip(self.translate or (0, 0), F.size_of(img)[::-1], strict=True)
         moves = [round(_uniform(*_span(share * side))) for share, side in sides]
         shears = [*_span(self.shear or 0), 0, 0]
@@ -188,10 +189,10 @@ class RandomAffine:
 class GaussianBlur:
     """Blur with this `sigma`, or with one from this range."""
 
-    kernel_size: Sizes
+    kernel_size: Ints
     sigma: Fill = (0.1, 2.0)
 
-    def __call__(self, img: Picture) -> Picture:
+    def __call__(self, img: AnyImage) -> AnyImage:
         sigma = _uniform(*self.sigma) if isinstance(self.sigma, Sequence) else self.sigma
         return F.gaussian_blur(img, self.kernel_size, sigma)
 
@@ -205,7 +206,7 @@ class ColorJitter:
     saturation: Fill = 0
     hue: Fill = 0
 
-    def __call__(self, img: Picture) -> Picture:
+    def __call__(self, img: AnyImage) -> AnyImage:
         adjust: Any = F.adjust_brightness, F.adjust_contrast, F.adjust_saturation, F.adjust_hue
         limits = self.brightness, self.contrast, self.saturation, self.hue
         for which in randperm(4).tolist():

@@ -16,10 +16,10 @@ from ...engine.errors import DTypeError, ShapeError
 from ...engine.tensor import Tensor
 from ...nn.resizing import interpolate
 from ...ops import index
+from ...ops.arguments import Ints
 from ...ops.create import as_tensor, from_numpy
 
-Picture = TypeVar("Picture", Image.Image, Tensor)
-Sizes: TypeAlias = int | Sequence[int]
+AnyImage = TypeVar("AnyImage", Image.Image, Tensor)
 Fill: TypeAlias = float | Sequence[float]
 
 
@@ -29,7 +29,7 @@ class InterpolationMode(IntEnum):
     NEAREST, LANCZOS, BILINEAR, BICUBIC, BOX, HAMMING = range(6)
 
 
-def pair(size: Sizes) -> tuple[int, int]:
+def pair(size: Ints) -> tuple[int, int]:
     """Height and width, from both or from one number."""
     sizes = list(size) if isinstance(size, Sequence) else [size]
     if len(sizes) not in (1, 2):
@@ -118,12 +118,12 @@ def _resampling(old: int, new: int, interpolation: int) -> np.ndarray[Any, Any]:
 
 
 def resize(
-    img: Picture,
-    size: Sizes,
+    img: AnyImage,
+    size: Ints,
     interpolation: int = InterpolationMode.BILINEAR,
     max_size: int | None = None,
     antialias: bool | None = True,
-) -> Picture:
+) -> AnyImage:
     """Resize to a height and a width. One number is the shorter side, and keeps the proportions."""
     (height, width), (rows, columns) = size_of(img), pair(size)
     if not isinstance(size, Sequence) or len(size) == 1:
@@ -152,7 +152,7 @@ def _colour(img: Image.Image, fill: Fill) -> Any:
     return values[0] if len(values) == 1 else tuple(values)
 
 
-def pad(img: Picture, padding: Sizes, fill: Fill = 0, padding_mode: str = "constant") -> Picture:
+def pad(img: AnyImage, padding: Ints, fill: Fill = 0, padding_mode: str = "constant") -> AnyImage:
     """Add a border: one width for all sides, (left and right, top and bottom), or (left, top, right, bottom)."""
     widths = list(padding) if isinstance(padding, Sequence) else [padding]
     if len(widths) not in (1, 2, 4) or padding_mode not in ("constant", "edge", "reflect", "symmetric"):
@@ -175,7 +175,7 @@ def pad(img: Picture, padding: Sizes, fill: Fill = 0, padding_mode: str = "const
     return padded
 
 
-def crop(img: Picture, top: int, left: int, height: int, width: int) -> Picture:
+def crop(img: AnyImage, top: int, left: int, height: int, width: int) -> AnyImage:
     """A rectangle of the image. What lies outside is 0."""
     rows, columns = size_of(img)
     if isinstance(img, Image.Image):
@@ -186,24 +186,24 @@ def crop(img: Picture, top: int, left: int, height: int, width: int) -> Picture:
     return img[..., top : top + height, left : left + width]
 
 
-def center_crop(img: Picture, output_size: Sizes) -> Picture:
+def center_crop(img: AnyImage, output_size: Ints) -> AnyImage:
     """The middle of the image."""
     spare = [have - want for have, want in zip(size_of(img), pair(output_size), strict=True)]
     top, left = (round(count / 2) if count >= 0 else -(-count // 2) for count in spare)
     return crop(img, top, left, *pair(output_size))
 
 
-def hflip(img: Picture) -> Picture:
+def hflip(img: AnyImage) -> AnyImage:
     """Swap left and right."""
     return img.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if isinstance(img, Image.Image) else img.flip(-1)
 
 
-def vflip(img: Picture) -> Picture:
+def vflip(img: AnyImage) -> AnyImage:
     """Swap top and bottom."""
     return img.transpose(Image.Transpose.FLIP_TOP_BOTTOM) if isinstance(img, Image.Image) else img.flip(-2)
 
 
-def _warped(img: Picture, interpolation: int, fill: Fill, warp: Callable[..., Image.Image]) -> Picture:
+def _warped(img: AnyImage, interpolation: int, fill: Fill, warp: Callable[..., Image.Image]) -> AnyImage:
     """Pillow moves the pixels. For a tensor it moves their positions, and those pick the values."""
     if isinstance(img, Image.Image):
         return warp(img, resample=Image.Resampling(interpolation), fillcolor=_colour(img, fill))
@@ -215,13 +215,13 @@ def _warped(img: Picture, interpolation: int, fill: Fill, warp: Callable[..., Im
 
 
 def rotate(
-    img: Picture,
+    img: AnyImage,
     angle: float,
     interpolation: int = InterpolationMode.NEAREST,
     expand: bool = False,
     center: tuple[float, float] | None = None,
     fill: Fill = 0,
-) -> Picture:
+) -> AnyImage:
     """Turn anticlockwise, by degrees."""
     return _warped(
         img, interpolation, fill, functools.partial(Image.Image.rotate, angle=angle, expand=expand, center=center)
@@ -229,14 +229,14 @@ def rotate(
 
 
 def affine(
-    img: Picture,
+    img: AnyImage,
     angle: float,
     translate: Sequence[float],
     scale: float,
     shear: Fill,
     interpolation: int = InterpolationMode.NEAREST,
     fill: Fill = 0,
-) -> Picture:
+) -> AnyImage:
     """Shear, turn clockwise and scale about the middle, and then move. Angles are in degrees."""
     size = size_of(img)[::-1]
     turn, x, y = np.radians([angle, *([*shear, 0] if isinstance(shear, Sequence) else [shear, 0])[:2]])
@@ -249,7 +249,7 @@ def affine(
     )
 
 
-def gaussian_blur(img: Picture, kernel_size: Sizes, sigma: Fill) -> Picture:
+def gaussian_blur(img: AnyImage, kernel_size: Ints, sigma: Fill) -> AnyImage:
     """Average each pixel with its neighbours, weighted by a bell curve. Both arguments give the width first."""
     if isinstance(img, Image.Image):
         return to_pil_image(gaussian_blur(pil_to_tensor(img), kernel_size, sigma), img.mode)
@@ -266,7 +266,7 @@ def gaussian_blur(img: Picture, kernel_size: Sizes, sigma: Fill) -> Picture:
 # Colour
 
 
-def rgb_to_grayscale(img: Picture, num_output_channels: int = 1) -> Picture:
+def rgb_to_grayscale(img: AnyImage, num_output_channels: int = 1) -> AnyImage:
     """The brightness, in one channel or in three equal ones."""
     if num_output_channels not in (1, 3):
         raise ValueError(f"a grey image has 1 or 3 channels, not {num_output_channels}")
@@ -282,21 +282,21 @@ def _blend(img: Tensor, plain: Tensor | float, factor: float) -> Tensor:
     return (factor * img + (1 - factor) * plain).clamp(0, 1 if img.is_floating_point() else 255).to(img.dtype)
 
 
-def adjust_brightness(img: Picture, brightness_factor: float) -> Picture:
+def adjust_brightness(img: AnyImage, brightness_factor: float) -> AnyImage:
     """Blend with black. A factor of 1 changes nothing."""
     if isinstance(img, Image.Image):
         return ImageEnhance.Brightness(img).enhance(brightness_factor)
     return _blend(img, 0.0, brightness_factor)
 
 
-def adjust_contrast(img: Picture, contrast_factor: float) -> Picture:
+def adjust_contrast(img: AnyImage, contrast_factor: float) -> AnyImage:
     """Blend with the image's mean grey."""
     if isinstance(img, Image.Image):
         return ImageEnhance.Contrast(img).enhance(contrast_factor)
     return _blend(img, (rgb_to_grayscale(img) * 1.0).mean((-3, -2, -1), True), contrast_factor)
 
 
-def adjust_saturation(img: Picture, saturation_factor: float) -> Picture:
+def adjust_saturation(img: AnyImage, saturation_factor: float) -> AnyImage:
     """Blend with the image's grey version."""
     if isinstance(img, Image.Image):
         return ImageEnhance.Color(img).enhance(saturation_factor)

@@ -12,9 +12,10 @@ from PIL import Image
 from ...engine.dtypes import DType, uint8
 from ...engine.errors import DTypeError
 from ...engine.tensor import Tensor
+from ...ops.arguments import Ints
 from ...utils.data import default_collate
 from . import functional as F
-from .functional import Fill, InterpolationMode, Picture, Sizes
+from .functional import AnyImage, Fill, InterpolationMode
 
 
 @dataclass(eq=False)
@@ -99,12 +100,12 @@ class Normalize:
 class Resize:
     """Resize to a height and a width. One number is the shorter side, and keeps the proportions."""
 
-    size: Sizes
+    size: Ints
     interpolation: int = InterpolationMode.BILINEAR
     max_size: int | None = None
     antialias: bool | None = True
 
-    def __call__(self, img: Picture) -> Picture:
+    def __call__(self, img: AnyImage) -> AnyImage:
         return F.resize(img, self.size, self.interpolation, self.max_size, self.antialias)
 
 
@@ -112,9 +113,9 @@ class Resize:
 class CenterCrop:
     """The middle of the image."""
 
-    size: Sizes
+    size: Ints
 
-    def __call__(self, img: Picture) -> Picture:
+    def __call__(self, img: AnyImage) -> AnyImage:
         return F.center_crop(img, self.size)
 
 
@@ -122,11 +123,11 @@ class CenterCrop:
 class Pad:
     """Add a border, as `functional.pad` does."""
 
-    padding: Sizes
+    padding: Ints
     fill: Fill = 0
     padding_mode: str = "constant"
 
-    def __call__(self, img: Picture) -> Picture:
+    def __call__(self, img: AnyImage) -> AnyImage:
         return F.pad(img, self.padding, self.fill, self.padding_mode)
 
 
@@ -136,7 +137,7 @@ class Grayscale:
 
     num_output_channels: int = 1
 
-    def __call__(self, img: Picture) -> Picture:
+    def __call__(self, img: AnyImage) -> AnyImage:
         return F.rgb_to_grayscale(img, self.num_output_channels)
 
 
