@@ -29,7 +29,7 @@ FUNCTIONS = {
     for info in op_db
     if (name := info.name.removeprefix("nn.functional.")) != info.name and hasattr(F, name) and name not in ELSEWHERE
 }
-# Calls that PyTorch takes and we refuse on purpose, by what our message says. docs/models.md gives the reasons.
+# Calls that PyTorch takes and we refuse on purpose, by what our message says. docs/pytorch.md gives the reasons.
 REFUSED = (
     "would pair predictions with the wrong targets",
     "batch_norm takes (batch, channels, ...), not shape (0,)",

@@ -209,9 +209,13 @@ def _warped(img: AnyImage, interpolation: int, fill: Fill, warp: Callable[..., I
         return warp(img, resample=Image.Resampling(interpolation), fillcolor=_colour(img, fill))
     if interpolation != InterpolationMode.NEAREST:
         _need_pillow("turning with interpolation", img)
-    positions = np.arange(math.prod(size_of(img)), dtype=np.int32).reshape(size_of(img))
-    sources = from_numpy(np.asarray(warp(Image.fromarray(positions), fillcolor=-1))).long()
-    return img.flatten(-2)[..., sources].where(sources >= 0, img.new_tensor(fill).reshape(-1, 1, 1))
+    # Pillow finds the nearest pixel in fixed point, and may miss it. Interpolated positions are exact.
+    moved = [
+        warp(Image.fromarray(ramp), resample=Image.Resampling.BILINEAR, fillcolor=-1)
+        for ramp in np.indices(size_of(img), np.float32)
+    ]
+    rows, columns = from_numpy(np.array(moved)).round().long()
+    return img[..., rows, columns].where(rows >= 0, img.new_tensor(fill).reshape(-1, 1, 1))
 
 
 def rotate(
