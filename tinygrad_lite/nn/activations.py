@@ -187,7 +187,7 @@ class _Activation(Module):
     """Calls `_function`. A layer with settings reads each by its name, which is how `compile` notices a change."""
 
     _function: ClassVar[Callable[..., Tensor]]
-    _shown: ClassVar[tuple[str, ...]] = ()
+    _in_repr: ClassVar[tuple[str, ...]] = ()
     inplace = False
 
     def __init_subclass__(cls, function: Callable[..., Tensor] | None = None) -> None:
@@ -200,7 +200,7 @@ class _Activation(Module):
         return stored(result, input, True) if self.inplace else result
 
     def extra_repr(self) -> str:
-        return settings(self, *self._shown, *(["inplace"] if self.inplace else []))
+        return settings(self, *self._in_repr, *(["inplace"] if self.inplace else []))
 
 
 class _WithInplace(_Activation):
@@ -212,7 +212,7 @@ class _WithInplace(_Activation):
 
 
 class _WithAlpha(_WithInplace):
-    _shown = ("alpha",)
+    _in_repr = ("alpha",)
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -223,7 +223,7 @@ class _WithAlpha(_WithInplace):
 
 
 class _AlongDim(_Activation):
-    _shown = ("dim",)
+    _in_repr = ("dim",)
 
     def __init__(self, dim: int | None = None) -> None:
         super().__init__()
@@ -311,7 +311,7 @@ class GLU(_AlongDim, function=glu):
 class LeakyReLU(_WithInplace):
     """x above 0, and `negative_slope * x` below."""
 
-    _shown = ("negative_slope",)
+    _in_repr = ("negative_slope",)
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -324,7 +324,7 @@ class LeakyReLU(_WithInplace):
 class Hardtanh(_WithInplace):
     """x, clamped."""
 
-    _shown = ("min_val", "max_val")
+    _in_repr = ("min_val", "max_val")
 
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -337,7 +337,7 @@ class Hardtanh(_WithInplace):
 class Threshold(_WithInplace):
     """x above the threshold, and `value` elsewhere."""
 
-    _shown = ("threshold", "value")
+    _in_repr = ("threshold", "value")
 
     def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -350,7 +350,7 @@ class Threshold(_WithInplace):
 class Softplus(_Activation):
     """`functional.softplus` as a module."""
 
-    _shown = ("beta", "threshold")
+    _in_repr = ("beta", "threshold")
 
     def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
         super().__init__()
