@@ -240,3 +240,29 @@ def test_pytorchs_hints_are_taken_and_a_misspelt_one_is_not():
     assert tl.compile(mlp, disable=True) is mlp
     with pytest.raises(TypeError, match="fulgraph"):
         tl.compile(mlp, fulgraph=True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "native"),
+    [
+        (nn.LSTM, {"bidirectional": True, "num_layers": 2, "dropout": 0.2}, False),
+        (nn.GRU, {"bias": False}, False),
+        (nn.RNN, {"nonlinearity": "relu", "bidirectional": True}, False),
+        (nn.LSTM, {}, True),
+    ],
+)
+def test_recurrent_layers_are_compiled_for_lengths_that_never_recur(kind, options, native):
+    def scenario(compile):
+        layer = kind(3, 5, **options)
+        fast, opt, found = compile(layer), optim.SGD(layer.parameters(), lr=0.05), []
+        for length in [*range(20, 42), 1, 3, 4, 16, 17]:
+            x = tl.randn(length, 2, 3, requires_grad=True)
+            out, state = fast(x)
+            opt.zero_grad()
+            (out[:: 1 + length % 3].square().mean() + sum(part.sin().sum() for part in state)).backward()
+            opt.step()
+            found += [out.detach(), [part.detach() for part in state], x.grad]
+        return found, layer.state_dict()
+
+    (compiled,) = run_twins(scenario, native, fullgraph=False, tolerance=2e-4)
+    assert replays_of(compiled)["over_time"] > 30 and len(compiled.reasons) <= budget.FEW_SHAPES

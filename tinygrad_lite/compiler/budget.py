@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from ..nn.through_time import RECURRENT
 from .program import Program
 from .simplify import is_work
 
@@ -37,9 +38,13 @@ class Estimate(NamedTuple):
     @classmethod
     def of(cls, recorded: Program, simplified: Program, with_backward: bool) -> Estimate:
         times, parts = WITH_BACKWARD if with_backward else 1, simplified.instructions
+        build = times * PER_INSTRUCTION * len(parts)
+        is_stretch = len(recorded.instructions) == 1
+        if any(each.op in RECURRENT for each in recorded.instructions) and not is_stretch:
+            parts = recorded.instructions  # its time steps are compiled even without this recording: see stretches.py
         saved = times * (PER_OP * len(recorded.instructions) + PER_PART * len(parts))
         elements = sum(each.size for each in parts if is_work(each))
-        return cls(saved + times * PER_ELEMENT * elements, saved, times * PER_INSTRUCTION * len(parts))
+        return cls(saved + times * PER_ELEMENT * elements, saved, build)
 
 
 class Budget:

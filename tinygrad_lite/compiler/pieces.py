@@ -25,6 +25,7 @@ from .backend import Workshop
 from .capture.inputs import Inputs
 from .gradient import Differentiable
 from .record import Cause
+from .stretches import RUN_LAYER, in_stretches
 
 if TYPE_CHECKING:
     from .compiled import Compiled
@@ -104,7 +105,10 @@ class Pieces:
         finally:
             current.pieces, current.only_optimizers = before
 
-    def call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], kind: Hashable = None
+    ) -> Any:
+        """Calls of different `kind` are compiled apart."""
         plain, owner, rest = function, None, args
         if type(function) is types.MethodType:
             plain, owner = function.__func__, function.__self__
@@ -112,7 +116,7 @@ class Pieces:
             owner, rest = args[0], args[1:]
             if any(map(callable, (*rest, *kwargs.values()))):  # a closure is new each time, and has pieces of its own
                 return function(*args, **kwargs)
-        key = (plain, id(owner))
+        key = (plain, id(owner), kind)
         if (piece := self.pieces.get(key)) is not None:
             self.pieces.move_to_end(key)
         elif (piece := self.new_piece(key, plain, owner)) is None:
@@ -164,6 +168,8 @@ def _hand_over(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict
     pieces = current.pieces
     if pieces is None and type(function) is not types.FunctionType:  # a module, in eager code
         return function(*args, **kwargs)
+    if function is RUN_LAYER and pieces is not None and local.state.tracer is None:
+        return in_stretches(lambda kind, given, pieces=pieces: pieces.call(RUN_LAYER, given, {}, kind), *args)
     if pieces is None and args and _followed:
         pieces = _following(args[0])
     is_step = args and isinstance(args[0], Optimizer)

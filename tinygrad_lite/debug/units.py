@@ -15,7 +15,7 @@ from ..engine.state import enable_grad
 from ..engine.tensor import wrap
 from ..nn.attention import ATTENTION, ATTENTION_WEIGHTS
 from ..nn.standardize import BATCH_NORM, FROZEN_BATCH_NORM, GROUP_NORM, INSTANCE_NORM
-from ..nn.through_time import GRU, LSTM, RNN_RELU, RNN_TANH
+from ..nn.through_time import GRU, LSTM, RECURRENT, RNN_RELU, RNN_TANH
 from ..ops.activations import HARDTANH
 from ..ops.convolution import CONV, CONV_TRANSPOSE
 from ..ops.elementwise import CLAMP_MAX, CLAMP_MIN, MAXIMUM, MUL, RELU
@@ -28,7 +28,7 @@ from .scene import Scene, op_meant, size_of
 
 FEWEST_ROWS = 16  # with fewer, a ReLU may be off by chance
 SATURATED = 0.6  # the share of an activation's results that must be flat
-RECURRENT, FIRST_TIMES = (RNN_RELU, RNN_TANH, LSTM, GRU), 12  # so many time steps stand for all
+FIRST_TIMES = 12  # so many steps of a recurrent layer stand for all
 HIDDEN_IN: dict[Op | None, tuple[Op, ...]] = {
     RNN_RELU: (RELU,),
     **dict.fromkeys([RNN_TANH, LSTM, GRU], (TANH, SIGMOID)),

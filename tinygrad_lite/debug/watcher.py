@@ -39,7 +39,7 @@ class Watcher(Listener):
         self.in_backward = False
         self.recorded: set[tuple[int, bool]] = set()  # the models and modes in which one call has run under a tracer
         self.compiles = False  # whether any compiled function has been called
-        self.pieces: deque[Piece] = deque(maxlen=16)  # since the last backward pass
+        self.pieces: deque[Piece] = deque(maxlen=64)  # since the last backward pass
 
     def backward(self, roots: Sequence[Node], run: Backward) -> None:
         examiner, updates = self.examiner, self.updates

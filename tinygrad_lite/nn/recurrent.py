@@ -9,7 +9,8 @@ from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
 from ..engine.dispatch import apply, promote_and_apply
 from ..engine.dtypes import DType
 from ..engine.errors import ShapeError
-from ..engine.op import Shape
+from ..engine.op import Op, Shape
+from ..engine.pieces import piece
 from ..engine.tensor import Tensor
 from ..ops.arguments import Device
 from ..ops.products import linear
@@ -32,9 +33,21 @@ OPS = {
 }
 
 
-def _at(steps: Tensor, time: int | slice) -> Tensor:
+def at_time(steps: Tensor, time: int | slice) -> Tensor:
     """Not a view, so that a write to one result does not reach another."""
     return apply(SLICE, steps, key=(time, ...))
+
+
+@piece
+def over_time(op: Op, reverse: bool, *inputs: Tensor) -> Tensor:
+    """Apply one of the ops of through_time.py."""
+    return promote_and_apply(op, inputs, {"reverse": True} if reverse else {})
+
+
+def last_state(out: Tensor, steps: int, reverse: bool) -> State:
+    """From such an op's result, in which an LSTM's c follows the last h."""
+    h = at_time(out, 0 if reverse else steps - 1)
+    return (h, at_time(out, steps)) if len(out) > steps else (h,)
 
 
 def _plain_mode(nonlinearity: str) -> str:
@@ -68,9 +81,8 @@ class _Recurrent(Module):
         """One layer in one direction over (time, batch, features): the op's result, and the last state."""
         names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")[: 4 if self.bias else 2]
         inputs, reverse = (steps, *state, *[getattr(self, name + suffix) for name in names]), "reverse" in suffix
-        out = promote_and_apply(OPS[self.mode], inputs, {"reverse": True} if reverse else {})
-        h = _at(out, 0 if reverse else len(steps) - 1)
-        return out, (h, _at(out, len(steps))) if self.mode == "LSTM" else (h,)
+        out = over_time(OPS[self.mode], reverse, *inputs)
+        return out, last_state(out, len(steps), reverse)
 
     def _for_user(self, state: State) -> Any:
         return tuple(state) if self.mode == "LSTM" else state[0]
@@ -211,7 +223,7 @@ class RNNBase(_Recurrent, Generic[Hidden]):
             if self.proj_size:
                 new = (linear(new[0], getattr(self, "weight_hr" + suffix)), new[1])
                 out = new[0][None]
-            outputs.append(out if len(out) == steps else _at(out, slice(steps)))
+            outputs.append(out if len(out) == steps else at_time(out, slice(steps)))
             # Sequences that are too short for this block keep their state.
             state = new if whole else [cat([part, old[running:]]) for part, old in zip(new, state, strict=True)]
         return outputs[::order], state

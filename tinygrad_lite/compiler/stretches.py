@@ -1,0 +1,41 @@
+"""Recurrent layers on sequences of any length.
+
+A recording unrolls time, so each length would need its own. Where lengths vary, a layer runs instead as stretches of a
+few fixed lengths, each starting from the state that the last one left. Those recordings serve every sequence.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+
+from ..engine.op import Op
+from ..engine.tensor import Tensor
+from ..nn.recurrent import at_time, last_state, over_time
+from ..ops.shape import cat
+
+LENGTHS = (16, 4)  # the few steps that are left over run eagerly
+RUN_LAYER: Callable[..., Tensor] = over_time.__wrapped__  # type: ignore[attr-defined]
+
+
+def _cuts(steps: int) -> list[slice]:
+    cuts, start = [], 0
+    while start < steps:
+        length = next((length for length in LENGTHS if start + length <= steps), steps - start)
+        cuts.append(slice(start, start := start + length))
+    return cuts
+
+
+def in_stretches(
+    compiled: Callable[[Hashable, tuple[object, ...]], Tensor], op: Op, reverse: bool, steps: Tensor, *inputs: Tensor
+) -> Tensor:
+    """`over_time(op, reverse, steps, *inputs)`. `compiled(kind, args)` runs one stretch, as a piece of its kind."""
+    if len(steps) < min(LENGTHS):
+        return RUN_LAYER(op, reverse, steps, *inputs)
+    order, parts = -1 if reverse else 1, []
+    for cut in _cuts(len(steps))[::order]:
+        length, args = cut.stop - cut.start, (op, reverse, at_time(steps, cut), *inputs)
+        out = compiled((op, reverse, length, steps.shape[-1]), args) if length in LENGTHS else RUN_LAYER(*args)
+        state = last_state(out, length, reverse)
+        parts.append(out if len(out) == length else at_time(out, slice(length)))
+        inputs = (*state, *inputs[len(state) :])
+    return cat([*parts[::order], *[c[None] for c in state[1:]]])
