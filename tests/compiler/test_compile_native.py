@@ -99,26 +99,50 @@ EXACT = {
     "log1p": np.log1p,
     "tanh": np.tanh,
 }
-ONLY_FLOAT32 = {"erf": scipy.special.erf, "sin": np.sin, "cos": np.cos}
+CIRCULAR = {"sin": np.sin, "cos": np.cos, "tan": np.tan}
+ONLY_FLOAT32 = {"erf": scipy.special.erf}
 # Where exp overflows and vanishes, and the float32s that come nearest to multiples of π/2.
 EDGES = [0, 1, np.inf, np.nan, 88.7, 88.8, 103, 104.5, 709.7, 709.8, 745, 746, np.pi, 252.89821, 16367173 * 2.0**72]
 
 
 @pytest.mark.parametrize(
-    ("name", "bits"), [*itertools.product(EXACT, (32, 64)), *itertools.product(ONLY_FLOAT32, [32])]
+    ("name", "bits"), [*itertools.product(EXACT | CIRCULAR, (32, 64)), *itertools.product(ONLY_FLOAT32, [32])]
 )
 def test_vector_maths_is_within_four_ulp_over_the_whole_range(name, bits):
     rng, dtype = np.random.default_rng(0), f"float{bits}"
     with np.errstate(all="ignore"):
         usual = np.concatenate([rng.normal(size=200_000) * 10 ** rng.uniform(-2, 3, 200_000), EDGES]).astype(dtype)
         x = np.concatenate([np.frombuffer(rng.bytes(2**21), dtype), usual, -usual])
+        if name in CIRCULAR:  # one larger angle would hand them all to NumPy
+            quarters = (np.pi / 2 * np.arange(600_000)).astype(dtype)
+            x = np.concatenate([x[~(np.abs(x) > 2.0 ** (np.finfo(dtype).nmant - 3))], quarters])
         got, compiled = replayed(getattr(tl, name), tl.tensor(x))
         assert f"{name}_{dtype}(" in compiled.source
-        wanted = (EXACT | ONLY_FLOAT32)[name](x.astype(np.float64 if bits == 32 else np.longdouble))
+        wanted = (EXACT | CIRCULAR | ONLY_FLOAT32)[name](x.astype(np.float64 if bits == 32 else np.longdouble))
         finite = np.isfinite(wanted.astype(dtype))
         np.testing.assert_array_equal(got.numpy()[~finite], wanted.astype(dtype)[~finite])
         error = np.abs(got.numpy() - wanted)[finite] / np.spacing(np.abs(wanted[finite]).astype(dtype))
     assert error.max() <= 4
+
+
+@pytest.mark.parametrize("dtype", [tl.float32, tl.float64])
+def test_huge_angles_are_right_and_written_once(dtype):
+    def scenario(compile):
+        total = tl.zeros(3000, dtype=dtype)
+        step = compile(lambda x: (total.add_(1), total[:2].add_(1), x.sin() + x.cos() * x.tan())[2])
+        return [step(tl.full((3000,), angle, dtype=dtype)) for angle in (1, 2, 3, 4, 1e7, 1e30, tl.inf, 5)], total
+
+    (compiled,) = run_twins(scenario, native=True)
+    assert compiled.replays >= 5 and len(compiled.reasons) <= 3
+
+
+def test_many_normal_numbers_are_eagers_to_the_bit_without_calling_out():
+    def scenario(compile):
+        draw = compile(lambda: tl.randn(300, 701))
+        return [draw() for _ in range(5)]
+
+    (compiled,) = run_twins(scenario, native=True, tolerance=0)
+    assert "# NumPy" not in compiled.source
 
 
 def test_argmax_finds_the_first_largest_or_nan_without_calling_out():

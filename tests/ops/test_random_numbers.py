@@ -4,9 +4,10 @@ import copy
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import tinygrad_lite as tl
+from tinygrad_lite.ops.random import normal_from
 
 N = 40_000
 UNLIKELY = 1e-4  # the seed is fixed, so a test that passes once always does
@@ -95,3 +96,10 @@ def test_a_refused_draw_leaves_the_generator_where_it_was(call):
     with pytest.raises(RuntimeError):
         call()
     assert tl.get_rng_state() == state
+
+
+def test_many_normal_numbers_follow_the_normal_distribution():
+    shares = np.concatenate([np.arange(5000), np.arange(0, 2**24, 101), 2**24 - 1 - np.arange(5000)]) / 2**24
+    np.testing.assert_allclose(normal_from(shares.astype(np.float32)), special.ndtri(shares + 2**-25), rtol=3e-6)
+    z = tl.randn(2, 200_000).double().numpy()
+    assert stats.kstest(z.ravel(), "norm").pvalue > 1e-3 and abs(np.corrcoef(z)[0, 1]) < 0.01

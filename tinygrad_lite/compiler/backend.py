@@ -15,6 +15,7 @@ from ..engine.op import Shape
 from . import large
 from .budget import Budget
 from .errors import CompileWarning
+from .native.forms import takes_angle
 from .native.sizes import Sources
 from .program import Program
 
@@ -80,6 +81,13 @@ class Runner:
 
     def build(self, gaps: dict[int, Shape]) -> Callable[[ArrayTuple], bool]:
         program = large.on_spans(self.program, gaps) if gaps else self.program
+        run = self.writing_in_place(program)
+        if not any(map(takes_angle, program.instructions)):
+            return run
+        interpret = _interpreter(program, self.targets)
+        return lambda arrays: run(arrays) or interpret(arrays)
+
+    def writing_in_place(self, program: Program) -> Callable[[ArrayTuple], bool]:
         if not (writes := large.small_writes(program, self.targets)):
             return self.translate(program)
         log = large.UndoLog()

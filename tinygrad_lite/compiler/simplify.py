@@ -6,6 +6,7 @@ needs is dropped. No rewrite changes a value by more than rounding, not even inf
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Callable, Hashable, Sequence
@@ -79,6 +80,7 @@ def is_direct(instruction: Instruction) -> bool:
     return spots >= VECTOR and -spots % VECTOR <= spots // 3
 
 
+@functools.lru_cache(maxsize=1024)
 def functions_called(op: Op) -> set[str]:
     """The functions in the source of its scalar form. Plain arithmetic has none."""
     return set(re.findall(r"([\w.]+)\(", op.scalar or ""))

@@ -63,22 +63,44 @@ def uniform_at(key: Any, position: Any) -> Any:
     return np.float32(np.int32(x >> SHIFTS[3])) * UNIT
 
 
-BLOCK = np.arange(1 << 15, dtype=np.uint32)  # so many at a time, the hash's temporaries stay in the cache
+# The inverse of the normal distribution function at 1/2 + c is c P(t) / Q(t), where t⁸ = 1/4 - c². These are a
+# least-squares fit, right to 2e-6. They need only arithmetic that every processor rounds alike, and no logarithm.
+ABOVE = tuple(map(np.float32, (-2.6426146, 9.268381, -11.508074, 6.16751, 0.507053)))
+BELOW = tuple(map(np.float32, (-0.48503873, -0.09559039, 0.6213544, 0.029881278)))
+HALF = np.float32(0.5)
 
 
-def _uniform(key: Array, shape: Shape) -> Array:
-    count, keys = math.prod(shape), key[..., None] if key.ndim else int(key)
-    if count <= len(BLOCK):
-        return uniform_at(keys, BLOCK[:count]).reshape(key.shape + shape)
-    out = np.empty((*key.shape, count), float32)
-    for start in range(0, count, len(BLOCK)):
-        out[..., start : start + len(BLOCK)] = uniform_at(keys, BLOCK[: count - start] + np.uint32(start))
-    return out.reshape(key.shape + shape)
+def normal_from(uniform: Any) -> Any:
+    """The normal number that so large a share of all lie below. Like `uniform_at`, it also runs inside kernels."""
+    c = (uniform - HALF) + HALF * UNIT
+    t = np.sqrt(np.sqrt(np.sqrt((HALF - c) * (HALF + c))))
+    above = (((ABOVE[0] * t + ABOVE[1]) * t + ABOVE[2]) * t + ABOVE[3]) * t + ABOVE[4]
+    return c * above / ((((t + BELOW[0]) * t + BELOW[1]) * t + BELOW[2]) * t + BELOW[3])
+
+
+BLOCK = np.arange(1 << 15, dtype=np.uint32)  # so many at a time, the temporaries stay in the cache
+
+
+def _stream(name: str, number_at: Callable[[Any, Any], Any], scalar: str) -> Op:
+    """One stream for each element of the key, which makes it work under vmap as it is."""
+
+    def forward(key: Array, shape: Shape) -> Array:
+        count, keys = math.prod(shape), key[..., None] if key.ndim else int(key)
+        if count <= len(BLOCK):
+            return number_at(keys, BLOCK[:count]).reshape(key.shape + shape)
+        out = np.empty((*key.shape, count), float32)
+        for start in range(0, count, len(BLOCK)):
+            out[..., start : start + len(BLOCK)] = number_at(keys, BLOCK[: count - start] + np.uint32(start))
+        return out.reshape(key.shape + shape)
+
+    return Op(name, forward, kind=Kind.RANDOM, scalar=scalar)
 
 
 KEY = Op("key", scramble, kind=Kind.ELEMENTWISE, scalar="scramble({0})")
-# One stream for each element of the key, which makes it work under vmap as it is.
-UNIFORM = Op("uniform", _uniform, kind=Kind.RANDOM, scalar="uniform_at({0}, {position})")
+UNIFORM = _stream("uniform", uniform_at, "uniform_at({0}, {position})")
+MANY_NORMAL = _stream("normal", lambda *at: normal_from(uniform_at(*at)), "normal_from(uniform_at({0}, {position}))")
+STREAMS = (UNIFORM, MANY_NORMAL)
+MANY = 2048  # for fewer, NumPy's generator is quicker than forty calls on arrays
 
 
 def _one_by_one(op: Op, size: int, *batches: Value, **options: Any) -> Value:
@@ -247,7 +269,11 @@ def randn(
 ) -> Tensor:
     """Normal numbers with mean 0 and variance 1."""
     dtype = _float_dtype("randn", options)
-    values = draw(NORMAL, generator, shape=shape_of(sizes, size), dtype=float64 if dtype == float64 else float32)
+    shape = shape_of(sizes, size)
+    if dtype != float64 and math.prod(shape) >= MANY:
+        values = draw(MANY_NORMAL, generator, shape=shape)
+    else:
+        values = draw(NORMAL, generator, shape=shape, dtype=float64 if dtype == float64 else float32)
     return finish(as_operand(values, dtype), options)
 
 

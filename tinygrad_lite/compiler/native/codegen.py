@@ -32,11 +32,11 @@ from ...engine.op import Shape
 from ...engine.primitives import ADD, CAST, SUM
 from ...ops.elementwise import MUL, SUB
 from ...ops.index import ARANGE
-from ...ops.random import UNIFORM
+from ...ops.random import STREAMS
 from ...ops.reduce import AMAX
 from ..program import Instruction
 from ..simplify import functions_called, is_reduction
-from .forms import CHECK, GATHER, VECTORISED, WRITE, is_check
+from .forms import CHECK, GATHER, VECTORISED, WRITE, is_check, takes_angle
 from .fuse import ends_the_loop, from_memory, is_literal
 from .memory import Ref, constant_ref, dense
 from .sizes import WOULD_UNROLL, Kernel, innermost, marked, room_for, vital
@@ -124,7 +124,7 @@ class Writer:
                 )
                 found[kind, member] = ref.strides[indexed:]
         for member in loop.members:
-            if member.op in (ARANGE, UNIFORM):
+            if member.op in (ARANGE, *STREAMS):
                 found["position", member] = dense(member.options.get("shape", member.shape))
         return {key: (0,) * (rank - len(strides)) + strides for key, strides in found.items()}
 
@@ -310,6 +310,8 @@ class Writer:
         if is_check(member) and member.op is not CHECK:  # x itself, if its condition holds
             self.line(f"failed |= ~{operands[1]}")
             return self.line(f"{name} = {operands[0]}")
+        if takes_angle(member):
+            self.line(f"failed |= too_far_{member.dtype}({operands[0]})")
         if member.dtype == int64 and member.op in (ADD, SUB, MUL):  # LLVM assumes that a signed one never overflows
             operands = [f"uint64({operand})" for operand in operands]
         position = self.offset(self.strides.get(("position", member), (0,) * len(self.loop.space)))

@@ -24,18 +24,23 @@ WRITE = Op("write", _only_in_kernels, kind=Kind.LINEAR)
 UNSET = Op("unset", _only_in_kernels, kind=Kind.LINEAR)  # memory that writes will fill completely
 
 # Scalar functions that become vector code, and those that the C library computes one element at a time.
-EXPONENTIALS = {"exp", "expm1", "log", "log1p", "tanh"}
-VECTORISED = {float32: EXPONENTIALS | {"erf", "sin", "cos"}, float64: EXPONENTIALS}
+CIRCULAR = {"sin", "cos", "tan"}
+VECTORISED = {float64: CIRCULAR | {"exp", "expm1", "log", "log1p", "tanh"}}
+VECTORISED[float32] = VECTORISED[float64] | {"erf"}
 FLOAT_ONLY = {"sqrt", "floor", "ceil", "trunc", "rint"}
-FROM_LIBM = VECTORISED[float32] | {"log2", "log10", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh",
-                                   "acosh", "atanh", "pow"}  # fmt: skip
-ANY_DTYPE = {"abs", "int", "scramble", "uniform_at", "in_range", "require"}
+FROM_LIBM = {"erf", "log2", "log10", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh", "pow"}
+ANY_DTYPE = {"abs", "int", "scramble", "uniform_at", "normal_from", "in_range", "require"}
 WORTH_A_CALL = 2048  # elements; beyond this NumPy's vector code beats the C library, even at the cost of a call out
 
 
 def is_check(instruction: Instruction) -> bool:
     """Whether it makes its step fail on a bad value."""
     return instruction.op is CHECK or (instruction.op is REQUIRE and has_native_types(instruction))
+
+
+def takes_angle(instruction: Instruction) -> bool:
+    """Whether it makes its step fail on an angle too large for the vector code."""
+    return not CIRCULAR.isdisjoint(functions_called(instruction.op))
 
 
 def has_native_types(instruction: Instruction) -> bool:

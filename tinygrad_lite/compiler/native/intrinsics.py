@@ -93,6 +93,12 @@ def multiply_add(typer: Any, a: Any, b: Any, c: Any) -> Emitter:
 
 
 @intrinsic
+def exact_multiply_add(typer: Any, a: Any, b: Any, c: Any) -> Emitter:
+    """Rounded only once, even on a processor that has no instruction for it."""
+    return _emit(a(a, a, a), lambda builder, *args: _llvm(builder, "llvm.fma", *args))
+
+
+@intrinsic
 def bits_of(typer: Any, x: Any) -> Emitter:
     kind, word = (types.int32, I32) if x == types.float32 else (types.int64, I64)
     return _emit(kind(x), lambda builder, x: builder.bitcast(x, word))

@@ -10,13 +10,14 @@ from __future__ import annotations
 
 import math
 from decimal import Decimal
-from math import inf, nan, pi
+from fractions import Fraction
+from math import inf, nan
 from typing import Any
 
 import numpy as np
 from numba import float32, float64, int32, int64
 
-from .intrinsics import bits_of, from_bits, inlined, multiply_add, select
+from .intrinsics import bits_of, exact_multiply_add, from_bits, inlined, multiply_add, select
 
 LOG_2_HIGH = 0.693359375  # so few bits that its multiples are exact
 LOG_2_LOW = float(Decimal(2).ln() - Decimal(LOG_2_HIGH))
@@ -110,40 +111,56 @@ def erf(x: Any) -> Any:
     return select(z < float32(0.6), x * _polynomial(_NEAR, z), _tanh(x * _polynomial(_FAR, z)))
 
 
-# Angles are in float32, and are worked on in float64. 1 / 2π comes in pieces of 28 bits, whose products with a float32
-# are exact. So the whole turns can be dropped from each, and even 1e38 keeps its fraction of a turn.
-TURN_BITS = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E410  # 2¹⁹² / 2π
-TURN = tuple([(TURN_BITS >> 192 - 28 * n) % 2**28 / 2 ** (28 * n) for n in range(1, 6)])
-TURN_REST = TURN_BITS % 2**52 / 2**192
-SINE = tuple([(-1) ** n * (2 * pi) ** (2 * n + 1) / math.factorial(2 * n + 1) for n in range(6, -1, -1)])
+VECTOR_FUNCTIONS["erf_float32"] = erf
+
+PI = Fraction("3.141592653589793238462643383279502884197169399375105820974944")
 
 
-@inlined
-def _turns(x: Any) -> Any:
-    """How far round the circle the angle |x| points, between -1/2 and 1/2."""
-    size, turns = abs(float64(x)), 0.0
-    for piece in TURN:
-        turns = multiply_add(size, piece, turns)
-        turns -= np.rint(turns)
-    return multiply_add(size, TURN_REST, turns)
+def _circular(real: Any, terms: int) -> dict[str, Any]:
+    """sin, cos and tan. They hold unless `too_far(x)`, and then the kernel leaves the work to NumPy."""
+    about = np.finfo(real.name)
+    as_real, rounder, farthest = about.dtype.type, 1.5 * 2**about.nmant, 2.0 ** (about.nmant - 3)
+    quarter: tuple[Any, ...] = ()  # π/2 as a sum of three floats
+    for _ in range(3):
+        quarter += (as_real(PI / 2 - sum(Fraction(float(part)) for part in quarter)),)
+    sine_series = tuple([as_real((-1) ** n / math.factorial(2 * n + 1)) for n in range(terms, 0, -1)])
+    cosine_series = tuple([as_real((-1) ** n / math.factorial(2 * n)) for n in range(terms + 1, -1, -1)])
+
+    @inlined
+    def split(x: Any) -> tuple[Any, Any, Any]:
+        """n, sin r and cos r, with x = nπ/2 + r. The lowest bits of n are enough."""
+        shifted = multiply_add(x, real(2 / math.pi), real(rounder))
+        n, r = shifted - real(rounder), x
+        for part in quarter:
+            r = exact_multiply_add(-n, part, r)
+        sine = multiply_add(_polynomial(sine_series, r * r), r * r * r, r)
+        return bits_of(shifted), select(x == real(0), x, sine), _polynomial(cosine_series, r * r)
+
+    @inlined
+    def turned(n: Any, sine: Any, cosine: Any) -> Any:
+        """The sine, n quarters of a turn further on."""
+        size = select(int32(n & 1) != int32(0), cosine, sine)
+        return select(int32(n & 2) != int32(0), -size, size)
+
+    @inlined
+    def sin(x: Any) -> Any:
+        return turned(*split(x))
+
+    @inlined
+    def cos(x: Any) -> Any:
+        n, sine, cosine = split(x)
+        return turned(n + 1, sine, cosine)
+
+    @inlined
+    def tan(x: Any) -> Any:
+        n, sine, cosine = split(x)
+        return turned(n, sine, cosine) / turned(n + 1, sine, cosine)
+
+    @inlined
+    def too_far(x: Any) -> Any:
+        return abs(x) > real(farthest)
+
+    return {f"{function.__name__}_{real.name}": function for function in (sin, cos, tan, too_far)}
 
 
-@inlined
-def _sine(turns: Any) -> Any:
-    """Up to a quarter of a turn."""
-    return turns * _polynomial(SINE, turns * turns)
-
-
-@inlined
-def sin(x: Any) -> Any:
-    turns = _turns(x)
-    nearest = select(abs(turns) > 0.25, math.copysign(0.5, turns) - turns, turns)
-    return float32(_sine(nearest)) * math.copysign(float32(1), x)
-
-
-@inlined
-def cos(x: Any) -> Any:
-    return float32(_sine(0.25 - abs(_turns(x))))
-
-
-VECTOR_FUNCTIONS |= {f"{function.__name__}_float32": function for function in (erf, sin, cos)}
+VECTOR_FUNCTIONS |= _circular(float32, 4) | _circular(float64, 8)

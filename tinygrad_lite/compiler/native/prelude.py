@@ -14,22 +14,14 @@ from math import (
     atan,
     atan2,
     atanh,
-    cos,
     cosh,
     erf,
-    exp,
-    expm1,
     inf,
-    log,
-    log1p,
     log10,
     nan,
     pow,
-    sin,
     sinh,
     sqrt,
-    tan,
-    tanh,
 )
 from typing import Any
 
@@ -74,7 +66,7 @@ def pointers_to(*kinds: Any) -> Callable[..., Any]:
     return numba.cfunc(int64(int64, int64, *arguments), error_model="numpy")  # type: ignore[no-any-return]
 
 
-scramble, uniform_at = inlined(random.scramble), inlined(random.uniform_at)
+scramble, uniform_at, normal_from = map(inlined, (random.scramble, random.uniform_at, random.normal_from))
 
 
 @inlined

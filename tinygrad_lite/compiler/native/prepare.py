@@ -17,7 +17,7 @@ from ...engine.tensor import Tensor
 from ...ops.convolution import CONV_TRANSPOSE
 from ...ops.create import arange
 from ...ops.index import ADD_AT, PUT, TAKE
-from ...ops.random import UNIFORM
+from ...ops.random import STREAMS
 from ...ops.reduce import AMAX, AMIN, ARGMAX, ARGMIN
 from ...ops.shape import ADD_SLICE, CAT, SLICE, along
 from ...ops.windows import OVERLAP_ADD, WINDOWS, Grid
@@ -63,7 +63,7 @@ class Preparer(Builder):
         if not inputs or not has_native_types(old):
             return self.copy(old, inputs)
         x = inputs[0]
-        if op is UNIFORM:
+        if op in STREAMS:
             return self.copy(old, [self.followed_by_ones(x, len(options["shape"]))])
         if op is TAKE:
             return self.emit(GATHER, [x, *self.checked(inputs[1:], x.shape)], {}, old.shape, old.dtype)

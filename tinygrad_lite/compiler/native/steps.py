@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from ...engine.op import Shape
 from ..program import Instruction
-from .forms import is_check
+from .forms import is_check, takes_angle
 from .memory import Ref
 
 
@@ -34,7 +34,7 @@ class Loop:
 
     @property
     def may_fail(self) -> bool:
-        return any(map(is_check, self.members))
+        return any(is_check(member) or takes_angle(member) for member in self.members)
 
     @property
     def outermost(self) -> int | None:
