@@ -1,4 +1,4 @@
-"""Time whole jobs, as people write them, beside PyTorch: `python benchmarks/jobs.py [job ...]`.
+"""Time whole jobs, as people write them, beside PyTorch and JAX: `python benchmarks/jobs.py [job ...]`.
 
 Each contender runs in a process of its own, from a cold start and an empty cache. The table gives the total, which
 includes compiling, the pace of the last quarter, and the peak memory. A job yields after each step.
@@ -8,16 +8,14 @@ import argparse
 import itertools
 import json
 import random
-import subprocess
-import sys
 import tempfile
 import time
 from functools import partial
 
-from steps import duration, hardware, peak_megabytes, plain_environment, print_row
+from steps import duration, hardware, in_own_process, peak_megabytes, print_row
 from workloads import layers
 
-CONTENDERS = ("torch", "torch.compile", "tl", "tl.compile")
+CONTENDERS = ("torch", "torch.compile", "jax.jit", "tl", "tl.compile")
 
 
 def loop(torch, model, batches, loss_of=None):
@@ -194,22 +192,22 @@ JOBS = {  # each with its number of steps
 
 def measure(name, contender, scale):
     start, (job, steps) = time.perf_counter(), JOBS[name]
-    torch = __import__("torch" if contender.startswith("torch") else "tinygrad_lite")
-    torch.manual_seed(0)
-    run = job(torch, torch.compile if "compile" in contender else lambda function: function)
+    if contender == "jax.jit":
+        job = partial(job)
+        run = getattr(__import__("jax_jobs"), job.func.__name__)(**job.keywords)
+    else:
+        torch = __import__("torch" if contender.startswith("torch") else "tinygrad_lite")
+        torch.manual_seed(0)
+        run = job(torch, torch.compile if "compile" in contender else lambda function: function)
     ends = [time.perf_counter() for _ in itertools.islice(run, max(round(steps * scale), 8))]
     quarter = len(ends) // 4
     return {"total": ends[-1] - start, "step": (ends[-1] - ends[-1 - quarter]) / quarter, "memory": peak_megabytes()}
 
 
-def in_own_process(name, contender, scale):
+def from_a_cold_start(name, contender, scale):
     with tempfile.TemporaryDirectory() as cache:
-        command = [sys.executable, __file__, name, "--inside", contender, "--scale", str(scale)]
         caches = {"TINYGRAD_LITE_CACHE": cache, "TORCHINDUCTOR_CACHE_DIR": cache}
-        done = subprocess.run(command, env=plain_environment() | caches, capture_output=True, text=True)
-    if done.returncode and contender.startswith("tl"):
-        sys.exit(done.stderr)
-    return None if done.returncode else json.loads(done.stdout.splitlines()[-1])
+        return in_own_process(__file__, name, contender, ["--scale", str(scale)], caches)
 
 
 def main():
@@ -222,17 +220,17 @@ def main():
     if args.inside:
         return print(json.dumps(measure(args.jobs[0], args.inside, args.scale)))
     print(hardware(), end="\n\n")
-    print_row(
-        ["job (total, step, memory)", *args.only, "compiled against the best peer", "eager against PyTorch"], head=True
-    )
+    against = "compiled against the better PyTorch", "against JAX", "eager against PyTorch"
+    print_row(["job (total, step, memory)", *args.only, *against], head=True)
     for name in args.jobs:
-        runs = {contender: in_own_process(name, contender, args.scale) for contender in args.only}
+        runs = {contender: from_a_cold_start(name, contender, args.scale) for contender in args.only}
         cells = [
             f"{r['total']:.1f} s, {duration(r['step'])}, {r['memory']:.0f} MB" if r else "–" for r in runs.values()
         ]
         steps = {contender: run["step"] for contender, run in runs.items() if run}
         peer = min((step for contender, step in steps.items() if contender.startswith("torch")), default=None)
-        ratios = (peer, steps.get("tl.compile")), (steps.get("torch"), steps.get("tl"))
+        ours = steps.get("tl.compile")
+        ratios = (peer, ours), (steps.get("jax.jit"), ours), (steps.get("torch"), steps.get("tl"))
         print_row([name, *cells, *[f"{a / b:.2f}×" if a and b else "–" for a, b in ratios]])
     return None
 

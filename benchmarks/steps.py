@@ -74,15 +74,13 @@ def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def in_own_process(name, contender, seconds, cache):
-    environment = plain_environment()
-    command = [sys.executable, __file__, name, "--inside", contender, "--seconds", str(seconds)]
-    done = subprocess.run(
-        command, env=environment | {"TINYGRAD_LITE_CACHE": f"{cache}/{contender}"}, capture_output=True, text=True
-    )
+def in_own_process(script, name, contender, options, variables):
+    """What the script measures with `--inside`, or None for a peer that refuses the work."""
+    command = [sys.executable, script, name, "--inside", contender, *options]
+    done = subprocess.run(command, env=plain_environment() | variables, capture_output=True, text=True)
     if done.returncode and contender in OURS:
         sys.exit(done.stderr)
-    return None if done.returncode else json.loads(done.stdout.splitlines()[-1])  # torch.compile refuses some
+    return None if done.returncode else json.loads(done.stdout.splitlines()[-1])
 
 
 def compare(name, contenders, rounds, seconds):
@@ -92,7 +90,8 @@ def compare(name, contenders, rounds, seconds):
         for _ in range(rounds):
             for contender, found in runs.items():
                 if None not in found:
-                    found.append(in_own_process(name, contender, seconds, cache))
+                    variables = {"TINYGRAD_LITE_CACHE": f"{cache}/{contender}"}
+                    found.append(in_own_process(__file__, name, contender, ["--seconds", str(seconds)], variables))
     return {contender: found for contender, found in runs.items() if None not in found}
 
 
