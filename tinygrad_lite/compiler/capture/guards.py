@@ -46,7 +46,8 @@ def guard_tensor(script: Script, entry: Borrowed) -> str:
     """It has the same shape, dtype and place in the graph. Returns the script's name for its array."""
     name, node = entry.name, entry.node
     array = script.read(f"{name}._shown" if issubclass(entry.kind, View) else f"{name}._data")
-    script.guard_layout(array, entry.value, entry.label)
+    lasts = entry.fixed and not issubclass(entry.kind, View) and entry.tensor._shown.flags.c_contiguous
+    (script.guard_lasting_layout if lasts else script.guard_layout)(array, entry.value, entry.label)
     if node is None or entry.fixed:
         fails = f"{name}._node is not {script.name(node)}"
     elif node.op is LEAF:

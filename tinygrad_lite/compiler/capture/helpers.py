@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections import OrderedDict, defaultdict
 from types import SimpleNamespace
 from typing import Any
@@ -48,4 +49,8 @@ def instance(kind: type, items: Any, attributes: dict[str, Any], factory: Any) -
 
 FUNCTIONS: list[Any] = [thread_mode, overlap, instance, same, np.array, np.asarray, np.empty]
 FUNCTIONS += [wrap, home, is_shared, why_locked, arrays_to_overwrite, gradient_to_overwrite, overwrite]
-HELPERS = {function.__name__: function for function in FUNCTIONS} | {"quiet": quiet, "WRITING": WRITING}
+HELPERS = {function.__name__: function for function in FUNCTIONS} | {
+    "quiet": quiet,
+    "ref": weakref.ref,
+    "WRITING": WRITING,
+}

@@ -111,7 +111,7 @@ class ReplayWriter:
             after += self.graph_state(made)
         runner = Runner(self.to_run, self.workshop, targets, reused, self.moments())
         for i, value in enumerate(self.program.inputs):
-            if value not in overwritten and i not in runner.partly_read:
+            if value not in overwritten and i not in runner.partly_read and arrays[i] not in script.in_c_order:
                 arrays[i] = f"asarray({arrays[i]}, None, 'C')"
         run = f"({script.name(runner)}.direct or {script.name(runner)}.run)({tuple_of(arrays)})"
         script.actions += [script.miss_if(f"not {run}", "an op raises"), *after]

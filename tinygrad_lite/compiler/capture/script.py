@@ -5,8 +5,10 @@ Objects and keys go into its namespace under made-up names, so no text of the us
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Iterable
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +28,12 @@ def tuple_of(expressions: Iterable[str]) -> str:
     return "(" + "".join(f"{expression}, " for expression in expressions) + ")"
 
 
+@functools.lru_cache(maxsize=16)
+def _code_of(source: str) -> CodeType:
+    """Recordings for other shapes mostly have the same text."""
+    return next(each for each in compile(source, "<replay>", "exec").co_consts if isinstance(each, CodeType))
+
+
 class Script:
     def __init__(self) -> None:
         self.checks: list[str] = []  # these have no effects, and an exception in them is a miss
@@ -33,6 +41,7 @@ class Script:
         self.namespace: dict[str, Any] = {}
         self.names: dict[int, str] = {}
         self.count = 0
+        self.in_c_order: set[str] = set()  # the variables that are known to be
 
     def name(self, value: Any) -> str:
         """The name of an object that is the same on every call."""
@@ -44,7 +53,13 @@ class Script:
         return self.names[id(value)]
 
     def at(self, place: Place, holder: str | None = None) -> str:
-        if place.form == ATTRIBUTE and place.key in ("cell_contents", "__code__", "__defaults__"):  # quicker
+        if place.form == ATTRIBUTE and place.key in (
+            "cell_contents",
+            "__code__",
+            "__defaults__",
+            "forward",
+            "step",
+        ):  # quicker
             return f"{holder or self.name(place.holder)}.{place.key}"
         return place.form.format(holder or self.name(place.holder), self.name(place.key))
 
@@ -77,6 +92,14 @@ class Script:
         fails = f"{expression}.shape != {shape} or {expression}.dtype is not {dtype} and {expression}.dtype != {dtype}"
         self.guard(fails, f"the shape or dtype of {label} changed")
 
+    def guard_lasting_layout(self, variable: str, like: Any, label: str) -> None:
+        """For an array that is mostly the one of the last call, and then needs no look. Afterwards it is in C order."""
+        last, first = self.name([lambda: None]), len(self.checks)
+        self.guard_layout(variable, like, label)
+        looks = [*self.checks[first:], f"{variable} = asarray({variable}, None, 'C')", f"{last}[0] = ref({variable})"]
+        self.checks[first:] = [f"if {variable} is not {last}[0]():", *[f"    {line}" for line in looks]]
+        self.in_c_order.add(variable)
+
     def guard_outline(self, expression: str, outline: Outline) -> None:
         entries = outline.entries
         fails = (
@@ -91,8 +114,9 @@ class Script:
         lines = ["try:", *[f"    {line}" for line in self.checks], "except Exception:", f"    return {gone}"]
         source = "\n    ".join(["def replay(args, kwargs):", *lines, *self.actions])
         self.namespace.update(helpers)
-        exec(compile(source, "<replay>", "exec"), self.namespace)
-        return self.namespace.pop("replay"), re.sub(r"(?m)(?<=: return )c\d+$", self.spelled_out, source)
+        # Each recording gets a copy of the code, since Python tunes that to the namespace that it runs in.
+        replay = FunctionType(_code_of(source).replace(), self.namespace)
+        return replay, re.sub(r"(?m)(?<=: return )c\d+$", self.spelled_out, source)
 
     def spelled_out(self, name: re.Match[str]) -> str:
         """For a reader, the reason of a miss in place of its name. This text is never run."""

@@ -231,10 +231,13 @@ class Survey:
             self.reach([place.get()], place.label) if trusted else self.read(place)
 
     def visit_class(self, kind: type, label: str) -> None:
+        calls_super = self.names.uses_global("super") or "super" in self.names.library
+        covered: set[type] = set()  # what a class inherits shows in that class, unless `super()` goes past it
         for base in kind.__mro__:
             if origin(base.__module__) is Origin.LIBRARY:  # a user may replace a layer's `forward`
-                for name in [name for name in ("forward", "step") if hasattr(base, name)]:
+                for name in [name for name in ("forward", "step") if hasattr(base, name) and base not in covered]:
                     self.read(Place(base, name, f"{base.__name__}.{name}", ATTRIBUTE))
+                covered.update(() if calls_super else base.__mro__)
             elif origin(base.__module__) is not Origin.USER or base.__module__ in PURE_MODULES:
                 if base.__name__ in IMPURE:
                     self.refuse(f"it uses {label}", label)
