@@ -14,7 +14,7 @@ from ..engine.errors import ShapeError
 from ..engine.op import Op, Shape
 from ..engine.state import no_grad
 from ..engine.tensor import Tensor
-from ..ops.arguments import Device, Size, ints_of, need_float
+from ..ops.arguments import Device, Ints, ints_of, need_float
 from ..ops.create import as_tensor, ones, zeros
 from . import init
 from .module import Module, settings
@@ -46,7 +46,7 @@ def _by_channel(x: Tensor, *tensors: Tensor) -> list[Tensor]:
     return [each.reshape(-1, *[1] * (x.ndim - 2)) if x.ndim > 2 else each for each in tensors]
 
 
-def _last_dims(name: str, input: Tensor, normalized_shape: Size, **tensors: Tensor | None) -> Shape:
+def _last_dims(name: str, input: Tensor, normalized_shape: Ints, **tensors: Tensor | None) -> Shape:
     shape = ints_of([normalized_shape])
     if not shape or input.shape[-len(shape) :] != shape:
         raise ShapeError(f"{name}: the input's shape, {input.shape}, must end in normalized_shape, {shape}")
@@ -55,7 +55,7 @@ def _last_dims(name: str, input: Tensor, normalized_shape: Size, **tensors: Tens
 
 
 def layer_norm(
-    input: Tensor, normalized_shape: Size, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+    input: Tensor, normalized_shape: Ints, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
     """Standardize each sample over its last dimensions, then scale and shift."""
     dims, x = _last_dims("layer_norm", input, normalized_shape, weight=weight, bias=bias), _wide("layer_norm", input)
@@ -64,7 +64,7 @@ def layer_norm(
     )
 
 
-def rms_norm(input: Tensor, normalized_shape: Size, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
+def rms_norm(input: Tensor, normalized_shape: Ints, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
     """Divide each sample by the root of its mean square over its last dimensions, then scale."""
     dims, x = _last_dims("rms_norm", input, normalized_shape, weight=weight), _wide("rms_norm", input)
     eps = float(np.finfo(x.dtype).eps) if eps is None else eps

@@ -20,7 +20,6 @@ R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
 Dims: TypeAlias = int | Sequence[int] | None
 Ints: TypeAlias = int | Sequence[int]
-Size = Ints
 
 
 def axis_of(name: str, dim: int, ndim: int) -> int:

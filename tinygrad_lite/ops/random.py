@@ -24,7 +24,7 @@ from ..engine.promotion import as_int, as_operand, import_data
 from ..engine.state import WRITING
 from ..engine.tensor import Tensor, wrap
 from ..engine.writes import store
-from .arguments import Device, Size, check_device, need_float
+from .arguments import Device, Ints, check_device, need_float
 from .create import Creation, chosen_dtype, finish, like, shape_of
 from .precision import in_float32
 from .shape import broadcast_shapes, stack
@@ -217,7 +217,7 @@ def _float_dtype(name: str, options: Creation) -> DType:
 
 
 def rand(
-    *sizes: Size,
+    *sizes: Ints,
     size: Sequence[int] | None = None,
     generator: Generator | None = None,
     **options: Unpack[Creation],
@@ -262,7 +262,7 @@ def _need_whole_numbers(name: str, low: int, high: int, dtype: DType) -> None:
 
 
 def randn(
-    *sizes: Size,
+    *sizes: Ints,
     size: Sequence[int] | None = None,
     generator: Generator | None = None,
     **options: Unpack[Creation],
