@@ -417,8 +417,7 @@ INTERRUPTED = (
     "import sys\nif not hasattr(sys, 'hit'):\n    sys.hit = 1\n    raise KeyboardInterrupt\nraise AttributeError('x')"
 )
 SET_UPS = {
-    "no numba": ("sys.modules.update(numba=None, llvmlite=None, threadpoolctl=None)", 0),
-    "no threadpoolctl": ("sys.modules['threadpoolctl'] = None", 1),
+    "no numba": ("sys.modules.update(numba=None, llvmlite=None)", 0),
     "broken": (STAND_IN.format("raise SystemError('initialization failed')"), 1),
     "interrupted": (STAND_IN.format(INTERRUPTED), 1),
     "too old": ("import numba; numba.__version__ = '0.57.1'", 1),
@@ -516,14 +515,15 @@ def test_a_limit_for_each_thread_is_set_in_the_helpers(monkeypatch):
 
 def test_blas_is_held_from_any_thread_and_left_free_for_others():
     from tinygrad_lite.compiler.native import threads
+    from tinygrad_lite.ops import cores
 
     library, seen = threads.libraries()[0], []
     before = library.get_num_threads()
 
     def hold():
-        counts = threads.hold_to_one_thread([library])
+        counts = cores.hold_to_one_thread([library])
         seen.append(library.get_num_threads())
-        threads.let_go(counts)
+        cores.let_go(counts)
 
     try:
         library.set_num_threads(2)  # this thread is now the first caller
@@ -531,7 +531,7 @@ def test_blas_is_held_from_any_thread_and_left_free_for_others():
         thread.start(), thread.join()
         assert seen == [1] and library.get_num_threads() == 2
     finally:
-        threads.let_go([(library, before)])
+        cores.let_go([(library, before)])
 
 
 class SlottedTrainer:

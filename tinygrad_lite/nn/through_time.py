@@ -18,7 +18,7 @@ from ..engine.op import Op, Value, named
 from ..engine.primitives import KEEP, RESHAPE, SUM
 from ..ops.elementwise import RELU
 from ..ops.functions import SIGMOID, TANH
-from ..ops.products import LINEAR
+from ..ops.products import LINEAR, product
 from ..ops.shape import CAT, SLICE
 
 Values: TypeAlias = Sequence[Value]
@@ -118,7 +118,7 @@ def _sweep(cell: Cell, x: Value, inputs: Values, reverse: bool) -> tuple[Value, 
     from_input = named("u", LINEAR(x if steps > 1 else _rows(x), w_ih, *biases[:1]))
     outputs, kept = [None] * steps, {}
     for t in _times(x, reverse):
-        from_hidden = state[0] @ across + biases[1] if biases[1:] else state[0] @ across
+        from_hidden = product(state[0], across) + biases[1] if biases[1:] else product(state[0], across)
         state, kept[t] = cell.step(_at(from_input, t) if steps > 1 else from_input, from_hidden, state)
         outputs[t] = state[0]
     parts = [*outputs, *state[1:]]
@@ -148,7 +148,8 @@ def _sweep_back(
     for t in reversed(times):
         dh = _at(g, t) if grads[0] is None else named("δh", _at(g, t) + grads[0])
         to_input[t], to_hidden[t], (direct, *others) = cell.back((dh, *grads[1:]), kept[t])
-        grads = [to_hidden[t] @ w_hh if direct is None else to_hidden[t] @ w_hh + direct, *others]
+        through_gates = product(to_hidden[t], w_hh)
+        grads = [through_gates if direct is None else through_gates + direct, *others]
     all_input = named("Δ", _joined(to_input))
     return all_input, all_input if cell.adds_shares else named("Δh", _joined(to_hidden)), grads
 
@@ -191,10 +192,10 @@ def _layer(name: str, cell: Cell) -> Op:
             rows = [KEEP(each, _joined(matters)) for each in rows]
         to_input, to_hidden, to_state = _sweep_back(cell, g, kept, w_hh, times)
         recipes: list[Any] = [
-            lambda: RESHAPE(to_input @ w_ih, shape=x.shape),
+            lambda: RESHAPE(product(to_input, w_ih), shape=x.shape),
             *[lambda part=part: part for part in to_state],
-            lambda: to_input.mT @ rows[0],
-            lambda: to_hidden.mT @ rows[1],
+            lambda: product(to_input.mT, rows[0]),
+            lambda: product(to_hidden.mT, rows[1]),
         ]
         return _OnDemand([*recipes, lambda: to_input, lambda: to_hidden] if biases else recipes)
 

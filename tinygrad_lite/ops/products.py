@@ -15,10 +15,17 @@ from ..engine.op import Kind, Op, Value
 from ..engine.primitives import RESHAPE
 from ..engine.promotion import TensorLike, as_operand, result_dtype
 from ..engine.tensor import Tensor
+from .cores import MAY_STALL, cores
 from .precision import in_float32
 from .shape import diagonal
 
 LONG = 2**16  # terms
+
+
+def product(a: Value, b: Value) -> Value:
+    """`a @ b`. Large arrays look out for other programs that use the same cores."""
+    large = type(a) is np.ndarray is type(b) and a.size * b.shape[-1] in MAY_STALL
+    return cores.product(a, b) if large and a.dtype.kind == "f" else a @ b
 
 
 def _matmul(a: Array, b: Array) -> Array:
@@ -33,7 +40,7 @@ def _matmul(a: Array, b: Array) -> Array:
     if a.ndim > 2 == b.ndim:  # one large product in place of many small ones
         return _times(a, b)
     # Nor does it hand over a matrix with gaps or repeats in its memory.
-    return np.matmul(*[x if x.itemsize in x.strides[-2:] and all(x.strides[-2:]) else x.copy() for x in (a, b)])
+    return product(*[x if x.itemsize in x.strides[-2:] and all(x.strides[-2:]) else x.copy() for x in (a, b)])
 
 
 # Both inputs have at least two dimensions; the leading ones broadcast.
@@ -54,13 +61,13 @@ def _rows(x: Value) -> Value:
 
 def _times(x: Value, matrix: Value) -> Value:
     if x.ndim == 2:
-        return x @ matrix
-    return RESHAPE(_rows(x) @ matrix, shape=(*x.shape[:-1], matrix.shape[-1]))
+        return product(x, matrix)
+    return RESHAPE(product(_rows(x), matrix), shape=(*x.shape[:-1], matrix.shape[-1]))
 
 
 def _linear(x: Value, weight: Value, *bias: Value) -> Value:
-    product = _times(x, weight.mT)
-    return product + bias[0] if bias else product
+    y = _times(x, weight.mT)
+    return y + bias[0] if bias else y
 
 
 # A primitive for speed, and so that a layer is one box in a picture.
@@ -69,7 +76,7 @@ LINEAR = Op(
     _linear,
     (
         lambda g, out, x, weight, *bias: _times(g, weight),
-        lambda g, out, x, weight, *bias: _rows(g).mT @ _rows(x),
+        lambda g, out, x, weight, *bias: product(_rows(g).mT, _rows(x)),
         lambda g, out, x, weight, *bias: g,
     ),
     composed=True,
@@ -90,8 +97,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, for a weight of shape (out_features, in_features)."""
     sizes = _sizes(weight)
     if len(sizes) != 2 or (bias is not None and _sizes(bias) != sizes[:1]):
-        product = matmul(input, weight.t())
-        return product if bias is None else product + bias
+        y = matmul(input, weight.t())
+        return y if bias is None else y + bias
     if isinstance(input, (list, tuple, float)):
         raise DTypeError(f"linear takes a tensor, not {type(input).__name__}; convert with tensor(...)")
     if _sizes(input)[-1:] != sizes[1:]:

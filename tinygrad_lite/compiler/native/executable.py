@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 
 from ...engine.graph import Array
+from ...ops.cores import hold_to_one_thread, let_go
 from ..backend import ArrayTuple
 from ..program import Program
 from . import blas, direct, runtime, threads
@@ -79,12 +80,12 @@ class Executable:
         with pool.lock:
             if helped := self.trials.wants_help():
                 pool.wake()
-            counts = threads.hold_to_one_thread(self.limited)
+            counts = hold_to_one_thread(self.limited)
             start = time.perf_counter()
             try:
                 return self.run_alone(arrays, pool.address if helped else pool.unheard)
             finally:
-                threads.let_go(counts)
+                let_go(counts)
                 self.trials.note(helped, time.perf_counter() - start)
 
 

@@ -19,10 +19,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ...ops.cores import hold_to_one_thread, let_go
 from .buffers import aligned
 from .cache import address_of_kernel
 from .memory import address_of, fields_at
-from .threads import hold_to_one_thread, let_go, libraries
+from .threads import libraries
 
 MAILBOX = 128  # bytes; its first word is EMPTY, TAKEN, FAILED or a task's address, its second whether the helper sleeps
 EMPTY, TAKEN, FAILED = 0, 1, 2
