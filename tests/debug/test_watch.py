@@ -2,6 +2,7 @@
 
 import gc
 import html
+import itertools
 import sys
 import tracemalloc
 import types
@@ -15,6 +16,7 @@ import tinygrad_lite.nn.functional as F
 from tinygrad_lite import debug, nn, optim
 from tinygrad_lite.debug.anomaly import detect_anomaly, is_anomaly_enabled, set_detect_anomaly
 from tinygrad_lite.debug.curves import MOST_POINTS, Curve
+from tinygrad_lite.debug.pacing import Pace
 from tinygrad_lite.engine import graph
 
 
@@ -295,3 +297,26 @@ def test_detect_anomaly_raises_with_the_op_and_the_line():
     assert is_anomaly_enabled() and debug.watching() is None
     set_detect_anomaly(False)
     loss().backward()
+
+
+def test_one_nan_in_a_large_weight_is_explained_on_its_own_step():
+    model = nn.Linear(400, 400)
+    optimizer = optim.SGD(model.parameters(), lr=1e-3)
+    with debug.watch(model, optimizer) as run:
+        for step in range(1, 21):
+            if step == 18:
+                model.weight.data[5, 7] = 0
+            optimizer.zero_grad()
+            (model(tl.randn(2, 400)).square().mean() + 1e-6 * model.weight.square().sqrt().sum()).backward()
+            optimizer.step()
+    assert (run.findings[0].cause, run.findings[0].step, run.findings[0].op) == ("nan", 18, "sqrt")
+
+
+def test_dear_looks_are_few_but_never_stop():
+    pace, looks = Pace(), []
+    pace.step, pace.look = 5_000, 50_000
+    while pace.next_look < 3000:
+        looks.append(pace.next_look)
+        pace.spent += pace.look
+        pace.plan(pace.next_look, soon=False)
+    assert len(looks) <= 7 and all(later <= 8 * earlier + 1 for earlier, later in itertools.pairwise(looks))

@@ -114,7 +114,9 @@ def _through(value: Entry, spreads: dict[Entry, Spread]) -> Spread:
         result = np.asarray(op.forward(*args, **value.options)).reshape(value.shape)
         # A batch norm mixes on purpose, so only what a sample does to its own result counts.
         arrays.append(np.where(changed, result, value.data) if op is BATCH_NORM else result)
-    last, others = (_changed(array, value.data) for array in arrays)
+    if op.kind is Kind.ELEMENTWISE and len(given) == 1 and given[0].last.shape == value.shape:
+        return given[0]._replace(arrays=arrays)  # no samples can meet here
+    last, others = _changes(arrays, np.asarray(value.data))
     scattered = next((spread.scattered for spread in given if spread.scattered), None)
     if scattered is None and op is RESHAPE and _scatters(value):
         scattered = value
@@ -126,11 +128,14 @@ def _through(value: Entry, spreads: dict[Entry, Spread]) -> Spread:
     return Spread(arrays, last, others, scattered, value, len(given) > 1)
 
 
-def _changed(new: Array, old: Array) -> Marks:
-    if new.dtype.kind != "f":
-        return new != old
+def _changes(arrays: Sequence[Array], old: Array) -> list[Marks]:
+    if old.dtype.kind != "f":
+        return [new != old for new in arrays]
+    largest = max(old.max(initial=0), -old.min(initial=0))
+    if not np.isfinite(largest):
+        largest = np.abs(old[np.isfinite(old)]).max(initial=0)
     # The same numbers in another memory layout may be added up in another order.
-    return np.abs(new - old) > 300 * np.finfo(new.dtype).eps * np.abs(old[np.isfinite(old)]).max(initial=0)
+    return [np.abs(new - old) > 300 * np.finfo(old.dtype).eps * largest for new in arrays]
 
 
 def _scatters(reshape: Entry) -> bool:

@@ -52,10 +52,13 @@ class Modes:
             self.stubborn |= dropping | {key_of(model)}
 
     def called(self, module: Module, args: tuple[Any, ...], grad_enabled: bool, step: int) -> None:
+        self.calls += 1
+        if step != self.step and grad_enabled and module.training and self.idle is None and not self.inputs:
+            self.step, self.last, self.unconfirmed, self.evaluated = step, (module, None), None, False
+            return  # in short, for the usual call: the first of a training step
         self._move_to(step)
         self.logged, self.unconfirmed = self.logged or self.unconfirmed, None
-        self.calls += 1
-        if not self._is_training(module) or in_mc_dropout(module):
+        if not (module.training or key_of(module) in self.stubborn) or in_mc_dropout(module):
             self.evaluated = True
             return
         if (self.last or not grad_enabled) and len(self.inputs) < MOST_INPUTS:
@@ -106,9 +109,6 @@ class Modes:
         ]
         fix = "call model.eval() before validating and model.train() after. To sample masks, use nn.utils.mc_dropout"
         return Report("training mode", summary, None, line, details, fix, next(iter(active)), self.step)
-
-    def _is_training(self, module: Module) -> bool:
-        return module.training or key_of(module) in self.stubborn
 
     def _effect(self, module: Module) -> str | None:
         if key_of(module) in self.stubborn & self.dropping:

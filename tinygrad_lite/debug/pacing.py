@@ -9,9 +9,9 @@ from ..recording.trace import Trace
 
 LONGEST_GAP = 499  # steps, if looks are cheap. Before that, each gap is about as long as the run so far
 LONGEST_STRETCH = 7  # times the run so far, however dear they are
-FREE, SHARE = 15_000, 0.015  # what looks may cost: a moment that nobody notices, and a share of the run
+FREE, SHARE = 10_000, 0.01  # what looks may cost: a moment that nobody notices, and a share of the run
 # For each value in the graph, and for each of its elements.
-EAGER, REPLAY, EXAMINING, UNDOING = (10, 2e-3), (1, 1e-3), (40, 5e-4), (60, 3e-4)
+EAGER, REPLAY, EXAMINING, UNDOING = (10, 2e-3), (0.5, 5e-4), (40, 5e-4), (60, 3e-4)
 
 
 class Pace:

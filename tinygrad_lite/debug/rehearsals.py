@@ -9,15 +9,17 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.graph import Array, Node
+from ..engine.graph import Node
 from ..engine.pieces import handover
 from ..engine.state import enable_grad, local
 from ..engine.tensor import Tensor
 from ..engine.writes import store
+from ..ops.cores import hold_to_one_thread, let_go, libraries
 from ..ops.random import default_generator
 from ..optim import Optimizer
 from ..recording.restore import Restorer
@@ -44,10 +46,12 @@ class Rehearsal(Listener):
         compiler, handover.run = handover.run, None  # it must not count these calls, or it would compile sooner
         before = self.running, local.state.watcher
         self.running, local.state.watcher = True, self
+        counts = hold_to_one_thread(libraries())  # or BLAS's threads spin on, and take cores from the replays
         try:
             with Restorer(*roots), suppress(Exception):
                 yield
         finally:
+            let_go(counts)
             handover.run, (self.running, local.state.watcher) = compiler or handover.run, before
 
 
@@ -90,18 +94,23 @@ class Journal:
         self.roots, self.step, self.last = (functions, optimizers), step, last
         self.checkpoint = Restorer(*self.roots) if functions else ExitStack()
         self.groups = [group for optimizer in optimizers for group in optimizer.param_groups if "lr" in group]
-        # For each step in turn: the function, its args and kwargs, the generator's counter, and each group's rate.
-        # One flat list gives the garbage collector the least to do.
+        # For each step: the function, its kwargs, the generator's counter, the number of args, those, and each
+        # group's rate. One flat list leaves the garbage collector nothing to do.
         self.calls: list[Any] = []
-        self.results: list[Array] = []  # None for one that is not one number
+        self.losses: list[tuple[int, float]] = []  # of some of the steps
+        self.every = (last - step) // 16 + 1
+
+    def steps(self) -> Iterator[tuple[Any, tuple[Any, ...], dict[str, Any], int, list[Any]]]:
+        rest = iter(self.calls)
+        for compiled, kwargs, draws, count in zip(rest, rest, rest, rest, strict=True):
+            yield compiled, tuple(islice(rest, count)), kwargs or {}, draws, list(islice(rest, len(self.groups)))
 
     def run_again(self, rehearsal: Rehearsal, before: Callable[[int], bool]) -> None:
         """Rehearse the steps in turn, for as long as `before(step)` says so."""
-        width = 4 + len(self.groups)
-        calls = [self.calls[start : start + width] for start in range(0, len(self.calls), width)]
+        calls = list(self.steps())
         with rehearsal.undone(*self.roots, [call[1:3] for call in calls]):
             self.checkpoint.close()
-            for step, (compiled, args, kwargs, draws, *rates) in enumerate(calls, self.step):
+            for step, (compiled, args, kwargs, draws, rates) in enumerate(calls, self.step):
                 if not before(step):
                     break
                 store(default_generator.counter, np.asarray(draws, np.int64), None)

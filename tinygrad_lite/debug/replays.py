@@ -66,12 +66,15 @@ class CompiledWatcher(Watcher):
         if compiled in self.steppers and (steps < self.journal.last or self._begin_journal(args, kwargs)):
             # All that most steps cost. Between two, drawing a batch moves the generator on and a schedule the rates.
             journal = self.journal
-            journal.calls += compiled, args, kwargs, int(default_generator.counter._data)
+            calls = journal.calls
+            calls += compiled, kwargs or None, int(default_generator.counter._data), len(args)
+            calls += args
             for group in journal.groups:
-                journal.calls.append(group["lr"])
+                calls.append(group["lr"])
             result = run(args, kwargs)
-            journal.results.append(result._data if isinstance(result, Tensor) and not result._data.ndim else None)
-            self.examiner.steps = steps + 1
+            self.examiner.steps = steps = steps + 1
+            if not steps % journal.every:
+                journal.losses.append((steps, _loss_in(result)))
             return result
         self.compiles = True
         habits = self.habits.get(compiled) or self.habits.setdefault(compiled, Habits())
@@ -153,11 +156,10 @@ class CompiledWatcher(Watcher):
         """Look at what has happened since the last event: the journal's steps, and the latest update."""
         examiner, journal = self.examiner, self.journal
         self.journal = Journal()
-        losses = journal.results if all(habits.returns_loss for habits in self.steppers.values()) else []
-        for position in range(0, len(losses), len(losses) // 16 + 1):
-            if losses[position] is not None:
-                examiner.loss.add(journal.step + position + 1, float(losses[position]))
-        spoiled = journal.results and (self._spoiled() or losses and not math.isfinite(losses[-1] or 0))
+        losses = journal.losses if all(habits.returns_loss for habits in self.steppers.values()) else []
+        for step, loss in losses:
+            examiner.loss.add(step, loss)
+        spoiled = journal.calls and (self._spoiled() or not all(math.isfinite(loss) for _, loss in losses))
         if spoiled and "nan" not in examiner.found:
             self._find_nan(journal)
         self.updates.look_at_parameters(examiner.steps)
@@ -177,7 +179,7 @@ class CompiledWatcher(Watcher):
         examiner.loss = copy.deepcopy(loss)  # these steps are on the curve already
         journal.run_again(self.rehearsal, before)
         examiner.steps, examiner.loss = steps, loss
-        count = len(journal.results)
+        count = steps - journal.step
         summary = f"A NaN or inf arose in the last {count:,} compiled steps, but not when they ran again."
         examiner.keep(Report("nan", summary, fix="watch the loop without compile, to see the step itself"))
 
@@ -185,5 +187,5 @@ class CompiledWatcher(Watcher):
 def _loss_in(result: object) -> float:
     """NaN if the result is not one number."""
     if isinstance(result, Tensor) and not result.ndim:
-        return as_number(result._data)
+        return as_number(result._data[()])
     return result if isinstance(result, float) else math.nan

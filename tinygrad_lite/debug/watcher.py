@@ -15,6 +15,8 @@ from ..engine.graph import Node
 from ..engine.state import local
 from ..engine.tensor import Tensor
 from ..nn import Module
+from ..nn.through_time import RECURRENT
+from ..ops.products import LINEAR, MATMUL
 from ..recording.recorder import Recorder, tensors_in
 from ..recording.trace import held
 from .examiner import Examiner
@@ -24,7 +26,8 @@ from .rehearsals import Piece, Rehearsal, stand_ins_for
 from .scene import Scene, key_of, tensor_of
 
 JUMP = 10  # a loss or a gradient this many times larger than any before gets a close look at once
-WHOLE = 1 << 16  # a larger gradient is probed for NaN, and not read in full
+FEW = 2048  # elements
+PRODUCTS = (LINEAR, MATMUL, *RECURRENT)
 
 
 class Watcher(Listener):
@@ -36,6 +39,7 @@ class Watcher(Listener):
         self.lines, self.rehearsal = Lines(), Rehearsal(self.backward, self.module)
         self.pace = Pace()
         self.loss_limit = self.squares_limit = 0.0
+        self.in_products: set[Node | None] = set()
         self.in_backward = False
         self.recorded: set[tuple[int, bool]] = set()  # the models and modes in which one call has run under a tracer
         self.compiles = False  # whether any compiled function has been called
@@ -60,7 +64,7 @@ class Watcher(Listener):
             self.in_backward = False
         if self.cast.model is None or not self.cast.parameters.keys().isdisjoint(map(tensor_of, found)):
             examiner.count(loss)
-            squares = _squares(found)
+            squares = _squares(found, self.in_products)
             if due or not (squares <= self.squares_limit and abs(loss) <= self.loss_limit):  # a NaN fails too
                 self.loss_limit = max(self.loss_limit, JUMP * abs(loss))
                 self.squares_limit = max(self.squares_limit, JUMP**2 * squares)
@@ -83,7 +87,8 @@ class Watcher(Listener):
             self.lines.note(False)
             self.lines.give_to(trace)
             grads = {owner: grad._data for node, grad in found.items() if (owner := tensor_of(node)) is not None}
-            self.examiner.examine(Scene(trace, self.cast, grads))
+            self.examiner.examine(scene := Scene(trace, self.cast, grads))
+            self.in_products = _in_products(scene)
             self.updates.hold(steps, users_line())
             self.pace.note_look(trace, rehearsed=self.rehearsal.running or bool(self.pieces))
         if due:
@@ -144,18 +149,25 @@ def _harmless() -> Iterator[None]:
 
 def as_number(loss: Any) -> float:
     """0 for a loss that the graph does not hold, such as a leaf."""
-    if not held(loss) or not loss.size:
-        return 0.0
-    return float(np.mean(loss, dtype=float) if loss.ndim else loss)
+    if isinstance(loss, np.floating):
+        return float(loss)
+    return float(np.mean(loss, dtype=float)) if held(loss) and loss.size else 0.0
 
 
-def _squares(found: dict[Node, Tensor]) -> float:
-    """Not finite if a gradient is not. A NaN on its way to a matrix spoils whole rows or columns, so two will do."""
-    total = 0.0
-    for grad in found.values():
-        data = grad._data
-        if data.size > WHOLE and data.ndim > 1:
-            data = np.concatenate([data[0].ravel(), data[(slice(None), *[0] * (data.ndim - 1))]])
-        flat = data.ravel("K")
-        total += float(np.vdot(flat, flat))  # unlike `dot`, it never warns
-    return total
+def _in_products(scene: Scene) -> set[Node | None]:
+    """The matrices that only products use, so that a NaN on its way to one spoils whole rows or columns."""
+    alone = {leaf for leaf, uses in scene.uses_of.items() if all(use.op in PRODUCTS for use in uses)}
+    return {leaf.node for leaf in alone if len(leaf.shape) > 1}
+
+
+def _squares(found: dict[Node, Tensor], in_products: set[Node | None]) -> float:
+    """Not finite if a gradient is not. For a matrix in a product, one row and one column will do."""
+    total, small = 0.0, []
+    for node, grad in found.items():
+        if (data := grad._data).size <= FEW:  # one call for all of these
+            small.append(data)
+        elif node in in_products:
+            small += data[0], data[(slice(None), *[0] * (data.ndim - 1))]
+        else:
+            total += float(np.vdot(flat := data.ravel("K"), flat))  # unlike `dot`, it never warns
+    return total + float(np.vdot(flat := np.concatenate(small, None), flat)) if small else total

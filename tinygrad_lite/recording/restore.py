@@ -21,16 +21,17 @@ from ..engine.sharing import remember
 from ..engine.tensor import Tensor
 from ..ops.random import default_generator
 from .places import (
+    ATTRIBUTE,
     CONTAINERS,
     MISSING,
     PACKAGE,
     VALUES,
     Place,
-    attributes_of,
     cells_of,
     is_installed,
     items_of,
     namespace_of,
+    slots_of,
     wrapped_by,
 )
 
@@ -47,6 +48,10 @@ def _names_in(code: types.CodeType) -> tuple[str, ...]:
 def _variable_places(function: types.FunctionType) -> list[Place]:
     names = [name for name in _names_in(function.__code__) if name in function.__globals__]
     return [*[Place(function.__globals__, name, name) for name in names], *cells_of(function)]
+
+
+def _slot_places(thing: object) -> list[Place]:
+    return [Place(thing, name, name, ATTRIBUTE) for name in slots_of(type(thing))]
 
 
 def variables_of(function: types.FunctionType) -> dict[str, Any]:
@@ -98,7 +103,8 @@ def _neighbours(thing: Any) -> Iterator[Any]:
     if isinstance(thing, (*CONTAINERS, tuple)):
         yield from list(thing.values() if isinstance(thing, dict) else thing)
     yield from wrapped_by(thing) or ()
-    yield from (place.get() for place in attributes_of(thing, ""))
+    yield from (place.get() for place in _slot_places(thing))
+    yield from list((namespace_of(thing) or {}).values())
     for kind in type(thing).__mro__:  # its methods may use globals
         yield from vars(kind).values() if _is_the_scripts(str(kind.__module__)) else ()
 
@@ -124,7 +130,7 @@ class Restorer(ExitStack):
                     self._keep_contents(thing)
                 elif held is Held.BY_SCRIPT:
                     self._keep_numbers(thing)
-                waiting += [(neighbour, held) for neighbour in _neighbours(thing)]
+                waiting += [(neighbour, held) for neighbour in _neighbours(thing) if type(neighbour) not in VALUES]
 
     def _keep_generator(self, thing: object) -> None:
         if isinstance(thing, np.random.Generator):
@@ -135,13 +141,11 @@ class Restorer(ExitStack):
             self.callback(thing.setstate, thing.getstate())
 
     def _keep_contents(self, thing: object) -> None:
-        namespace = namespace_of(thing)
-        for container in (thing, namespace):
+        for container in (thing, namespace_of(thing)):
             if isinstance(container, CONTAINERS):
                 self.callback(_refiller(container))
-        for place in attributes_of(thing, ""):
-            if place.holder is not namespace:
-                self.callback(_put_back, place, place.get())
+        for place in _slot_places(thing):
+            self.callback(_put_back, place, place.get())
 
     def _keep_numbers(self, thing: Any) -> None:
         """Of a script's own variables and lists, those that hold tensors or numbers. What it logs, it keeps."""
