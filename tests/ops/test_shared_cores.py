@@ -44,16 +44,23 @@ def test_a_busy_machine_changes_no_bit_and_no_thread_count(clock, rows, terms, c
     idle = results()
     assert not clock.alone
     clock.step = 5e-3
-    for _ in range(6):
+    for _ in range(12):
         for found, expected in zip(results(), idle, strict=True):
             np.testing.assert_array_equal(found, expected)
     assert clock.alone and counts == [library.get_num_threads() for library in cores.libraries()]
+
+
+def test_hiccups_are_no_reason_to_step_back(clock):
+    a = tl.ones(100, 100)
+    for clock.step in ([1e-4] * 200 + [5e-3]) * 20:
+        a @ a
+    assert not clock.alone
 
 
 def test_the_threads_come_back_once_the_machine_is_idle(clock):
     a = tl.ones(100, 100)
     for clock.step in itertools.chain([1e-4], [5e-3] * 50, [1e-4]):
         a @ a
-    clock.now, before = clock.now + cores.LONGEST_PAUSE, clock.alone
+    clock.now, before = clock.now + max(cores.PAUSES), clock.alone
     a @ a
     assert clock.alone == before > 25

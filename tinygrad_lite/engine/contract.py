@@ -65,6 +65,8 @@ class Contract:
     # `batch(op, size, *inputs, **options)` runs the op on inputs that all have one more, leading, dimension.
     # Most ops need none, because they count dimensions from the end.
     batch: Callable[..., Any] | None = None
+    # For a layer: how many of its first inputs hold samples. If the weights are shared, it takes a whole batch.
+    samples: int = 0
 
     # Words for people. Nothing is computed from them.
 

@@ -144,7 +144,9 @@ SUM = Op(
 
 def sum_to(g: Value, shape: Shape) -> Value:
     """Undo broadcasting: an element that was used many times gets the sum of its copies' gradients."""
-    if g.ndim > len(shape):
+    if (extra := g.ndim - len(shape)) > 0:
+        if 1 in shape and type(g) is np.ndarray:  # the same as below, in one pass
+            return sum_to(g, (1,) * extra + shape).reshape(shape)
         g = SUM(g, dims=tuple(range(-g.ndim, -len(shape))), keepdim=False)
     if g.shape == shape:
         return g

@@ -43,10 +43,18 @@ def _in_float32(x: Array, dims: Shape, keepdim: bool) -> Array:
     if x.size > LONG and math.prod([x.shape[dim] for dim in dims]) > LONG:
         # NumPy adds pairwise only along contiguous memory. Across it, errors grow with the count of terms.
         runs = _contiguous_among(x, dims)
-        if len(runs) < len(dims):
-            worth_it = math.prod([x.shape[dim] for dim in runs]) > 16
-            return _in_float64(_reduce(x, runs, keepdims=True) if worth_it else x, dims, keepdim)
+        length = math.prod([x.shape[dim] for dim in runs])
+        return _in_float64(_along(x, runs, length) if length > 16 else x, dims, keepdim)
     return _reduce(x, dims, keepdims=keepdim)
+
+
+def _along(x: Array, runs: Shape, length: int) -> Array:
+    """Sums of contiguous stretches. Cut into blocks, as dot products with ones, they take a third of the time."""
+    if (block := math.gcd(length, 1024)) < 128 or x.size < 16 * LONG:
+        return _reduce(x, runs, keepdims=True)
+    others = [dim for dim in range(-x.ndim, 0) if dim not in runs]
+    blocks = x.transpose(*others, *runs[::-1]).reshape(*[x.shape[dim] for dim in others], -1, block)
+    return np.expand_dims(_reduce(np.vecdot(blocks, _ones(block, x.dtype)), -1), runs)
 
 
 def _contiguous_among(x: Array, dims: Shape) -> Shape:

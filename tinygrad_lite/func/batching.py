@@ -17,7 +17,7 @@ from ..engine.graph import Array
 from ..engine.identity import ArrayMap
 from ..engine.op import Kind, Op, Options
 from ..engine.primitives import DETACH, EXPAND, SUM, with_rank
-from ..engine.state import enable_grad, is_grad_enabled
+from ..engine.state import enable_grad, is_grad_enabled, local
 from ..engine.tensor import Tensor
 from ..engine.tracers import Tracer, evaluate_apart, tracing
 from ..engine.writes import write
@@ -55,10 +55,15 @@ class Batching(Tracer):
             return result
         if op.dynamic_shape:
             raise ShapeError(f"vmap: the shape of {op.name} (or of a mask index) differs between examples; use where")
-        if op.composed and op.kind is Kind.OTHER and op.batch is None:
+        whole = all(batch is None for batch in batches[op.samples :]) if op.samples else op.batch is not None
+        if op.composed and op.kind is Kind.OTHER and not whole:
             return op.forward(*inputs, **options)  # type: ignore[no-any-return]
-        with tracing(self.outer):
+        state = local.state
+        before, state.tracer = state.tracer, self.outer  # `with tracing(...)`, which would take as long as a small op
+        try:
             batch = self.apply_to_batch(op, inputs, batches, options)
+        finally:
+            state.tracer = before
         example = evaluate_apart(op, inputs, options)
         self.batches[example._data] = batch
         return example
@@ -67,11 +72,12 @@ class Batching(Tracer):
         self, op: Op, inputs: Sequence[Tensor], batches: Sequence[Tensor | None], options: Options
     ) -> Tensor:
         pairs = list(zip(inputs, batches, strict=True))
-        if op.batch is not None:
-            full = [self.repeated(tensor) if batch is None else batch for tensor, batch in pairs]
-            return op.batch(op, self.size, *full, **options)  # type: ignore[no-any-return]
+        if op.batch is not None or op.samples:
+            count = op.samples or len(inputs)
+            full = [*[self.repeated(x) if batch is None else batch for x, batch in pairs[:count]], *inputs[count:]]
+            return apply(op, *full, **options) if op.batch is None else op.batch(op, self.size, *full, **options)
         # Any other op counts dimensions from the end and broadcasts, so it is enough to line the batches up.
-        rank = 1 + max(tensor.ndim for tensor in inputs)
+        rank = 1 + max([tensor.ndim for tensor in inputs])
         return apply(op, *[tensor if batch is None else with_rank(batch, rank) for tensor, batch in pairs], **options)
 
     def keys(self, op: Op, key: Tensor, batch: Tensor | None) -> Tensor | None:

@@ -11,7 +11,7 @@ from ..engine.dtypes import float16, int64
 from ..engine.errors import DTypeError, OutOfRangeError, ShapeError
 from ..engine.op import Kind, Op, Value, named
 from ..engine.pieces import piece
-from ..engine.primitives import CAST, KEEP, RESHAPE, SUM
+from ..engine.primitives import CAST, KEEP, RESHAPE, SUM, with_rank
 from ..engine.promotion import as_operand
 from ..engine.tensor import Tensor
 from ..ops.arguments import need_float
@@ -69,16 +69,17 @@ PICK = Op(
 )
 
 
-def _sum_of_all(x: Value) -> Value:
-    return SUM(x, dims=tuple(range(-x.ndim, 0)), keepdim=False)
+def _sum_of_all(x: Value, apart: int = 0) -> Value:
+    """Of all but the first `apart` dimensions."""
+    return SUM(x, dims=tuple(range(apart - x.ndim, 0)), keepdim=False)
 
 
-def _how_many(labels: Value, counted: Value, weight: tuple[Value, ...], like: Value) -> Value:
+def _how_many(labels: Value, counted: Value, weight: tuple[Value, ...], like: Value, apart: int = 0) -> Value:
     """What the mean divides by: the rows that count, by their weights. It is 1 if none does, so that the mean is 0."""
     if not weight and isinstance(counted, np.ndarray):  # the same in one call
         return like.dtype.type(np.count_nonzero(counted) or 1)
     shares = KEEP(TAKE(weight[0], KEEP(labels, counted)), counted) if weight else CAST(counted, dtype=like.dtype)
-    total = _sum_of_all(shares)
+    total = _sum_of_all(shares, apart)
     return total + (total == 0)
 
 
@@ -131,6 +132,17 @@ def _cross_entropy_rule(
     return [KEEP(p, _column(counted))]
 
 
+def _batch_of_losses(
+    op: Op, size: int, logits: Value, labels: Value, *weight: Value, reduction: str = "mean", **options: Any
+) -> Value:
+    """For `vmap`, in which each example has a mean of its own."""
+    losses = op(logits, labels, *weight, reduction="none", **options)
+    if reduction == "mean":
+        counts = _how_many(labels, labels != options["ignore_index"], weight, logits, apart=1)
+        losses = losses / with_rank(counts, losses.ndim)
+    return _sum_of_all(losses, apart=1)
+
+
 # Rows of logits, a label for each, and perhaps a constant weight for each class. The result is the mean or the sum.
 CROSS_ENTROPY = Op(
     "cross_entropy",
@@ -140,6 +152,8 @@ CROSS_ENTROPY = Op(
     counts=lambda logits, labels, *weight, ignore_index, **options: _column(labels != ignore_index),
     promotes=(0, 1),
     composed=True,
+    samples=2,
+    batch=_batch_of_losses,
 )
 
 

@@ -36,7 +36,7 @@ class Cell(NamedTuple):
 
 
 def _columns(x: Value, start: int, stop: int) -> Value:
-    return SLICE(x, key=(..., slice(start, stop)))
+    return x[..., start:stop] if type(x) is np.ndarray else SLICE(x, key=(..., slice(start, stop)))
 
 
 def _plain(activation: Op, back: Callable[[Value, Value], Value]) -> Cell:
@@ -93,7 +93,7 @@ def _gru_back(grads: Values, kept: Values) -> tuple[Value, Value, Values]:
 
 
 def _at(x: Value, time: int | slice) -> Value:
-    return SLICE(x, key=(time, ...))
+    return x[time] if type(x) is np.ndarray else SLICE(x, key=(time, ...))
 
 
 def _joined(parts: Values) -> Value:
@@ -115,6 +115,8 @@ def _sweep(cell: Cell, x: Value, inputs: Values, reverse: bool) -> tuple[Value, 
     if biases and cell.adds_shares:
         biases = [biases[0] + biases[1]]
     steps, across = x.shape[0], w_hh.mT
+    if type(across) is np.ndarray and steps * x.shape[1] >= 256:  # BLAS is quicker with rows that are contiguous
+        across = across.copy()
     from_input = named("u", LINEAR(x if steps > 1 else _rows(x), w_ih, *biases[:1]))
     outputs, kept = [None] * steps, {}
     for t in _times(x, reverse):

@@ -67,7 +67,7 @@ def _patches(x: Value, grid: Grid, groups: int) -> Value:
 # The columns of a 3x3 convolution take nine times the memory of its input. So on arrays they are made and used a
 # block at a time, and never leave the cache. The graph keeps none: to make them again costs no more than to read them.
 
-BLOCK = 2**17  # elements
+BLOCK = 2**19  # elements
 
 
 def _blocks(x: Value, patches: Shape, rank: int, filters: int) -> list[tuple[slice, Key, Key]]:
@@ -81,7 +81,8 @@ def _blocks(x: Value, patches: Shape, rank: int, filters: int) -> list[tuple[sli
     if isinstance(x, Operand) or math.prod(sizes) <= spots:
         return []
     level = next(level for level in range(len(sizes)) if math.prod(sizes[level + 1 :]) <= spots)
-    step, blocks = spots // math.prod(sizes[level + 1 :]), []
+    count = math.ceil(sizes[level] / (spots // math.prod(sizes[level + 1 :])))
+    step, blocks = math.ceil(sizes[level] / count), []
     for *outer, start in itertools.product(*map(range, sizes[:level]), range(0, sizes[level], step)):
         groups, *part = *[slice(i, i + 1) for i in outer], slice(start, start + step)
         blocks.append((groups, (groups, *[ALL] * (rank + 1), *part), (groups, ALL, *part)))
@@ -181,6 +182,7 @@ CONV: Op = Op(
         _bias_rule,
     ),
     composed=True,
+    samples=1,
 )
 CONV_TRANSPOSE: Op = Op(
     "conv_transpose",
@@ -193,6 +195,7 @@ CONV_TRANSPOSE: Op = Op(
         _bias_rule,
     ),
     composed=True,
+    samples=1,
 )
 CONV_WEIGHT: Op = Op(
     "conv_weight",

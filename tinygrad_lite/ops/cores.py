@@ -1,8 +1,8 @@
 """Matrix products on cores that other programs use too.
 
 BLAS shares out a product among threads that spin while they wait for each other. If one of them has lost its core, a
-product of 0.1 ms takes several milliseconds. So after such a stall, products run on one thread for a while. They add up
-their terms in the same blocks as BLAS's threads do, and so the results never depend on how busy the machine is.
+product of 0.1 ms takes several milliseconds. So after many such stalls, products run on one thread for a while. They
+add up their terms in the same blocks as BLAS's threads do, so the results never depend on how busy the machine is.
 """
 
 from __future__ import annotations
@@ -21,7 +21,8 @@ from ..engine.graph import Array
 # Multiplications. No BLAS starts threads for fewer, and with more the threads gain even if they stall.
 MAY_STALL = range(1 << 19, 1 << 28)
 STALL = 1e-3  # seconds, beyond three times the product's best
-LONGEST_PAUSE = 4  # seconds on one thread, before the others get another chance
+TOLERATED, PATIENCE = 0.25, 0.04  # the share of the time that may go on stalls, and the seconds beyond that
+PAUSES = (0.25, 4.0)  # the fewest and the most seconds on one thread, before the others get another chance
 BLOCKS = (448, 384, 320, 256, 512)  # terms that OpenBLAS adds up at a time, on one processor or another
 MOST_KINDS = 1024
 
@@ -82,7 +83,8 @@ class Cores:
     def __init__(self) -> None:
         self.fastest: dict[Hashable, float] = {}  # these two by the operands' layout
         self.blocks: dict[Hashable, int] = {}
-        self.pause = self.alone_until = 0.0
+        self.lost, self.pause = 0.0, PAUSES[0]
+        self.last_stall = self.alone_until = -np.inf
 
     def product(self, a: Array, b: Array) -> Array:
         kind, start = (a.shape, a.strides, b.shape, b.strides), perf_counter()
@@ -97,11 +99,18 @@ class Cores:
             if len(self.fastest) > MOST_KINDS:
                 self.fastest, self.blocks = {}, {}
             self.fastest[kind] = took
-        elif took > 3 * best + STALL:  # a lone hiccup earns a short pause, and one right after a pause a longer one
-            again = start - self.alone_until < 20 * took
-            self.pause = min(2 * self.pause + took if again else took, LONGEST_PAUSE)
-            self.alone_until = start + took + self.pause
+        elif took > 3 * best + STALL:
+            self.note_stall(start, took)
         return result
+
+    def note_stall(self, start: float, took: float) -> None:
+        """An idle machine has hiccups too. Only stalls that go on taking a good share of the time count."""
+        self.lost = max(self.lost - TOLERATED * (start - self.last_stall), 0) + min(took, PATIENCE / 4)
+        self.last_stall = start + took
+        if self.lost > PATIENCE:
+            still_busy = start - self.alone_until < PAUSES[0]
+            self.pause = min(2 * self.pause, PAUSES[1]) if still_busy else PAUSES[0]
+            self.lost, self.alone_until = 0.0, self.last_stall + self.pause
 
 
 cores = Cores()

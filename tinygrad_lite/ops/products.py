@@ -80,6 +80,7 @@ LINEAR = Op(
         lambda g, out, x, weight, *bias: g,
     ),
     composed=True,
+    samples=1,
 )
 
 

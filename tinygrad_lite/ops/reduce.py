@@ -40,6 +40,9 @@ def _extreme(name: str, ufunc: np.ufunc, scalar: str) -> Op:
         if dims == (-1,) and x.ndim == 2 and x.shape[1] <= 32 <= x.shape[0]:
             found = ufunc.reduce(x.T.copy(), 0)  # NumPy pays for each row, so make the short rows long
             return found[:, None] if keepdim else found
+        if dims == (-1,) and x.ndim and x.size > 32 * x.shape[-1] > 0 and x.flags.c_contiguous:
+            found = ufunc.reduceat(x.ravel(), np.arange(0, x.size, x.shape[-1]))  # this pays less for each
+            return found.reshape(x.shape[:-1] + (1,) * keepdim)
         return ufunc.reduce(x, dims, keepdims=keepdim)
 
     hint = "there is no element to choose along an empty dimension"
