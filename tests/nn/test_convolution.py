@@ -42,8 +42,9 @@ class BreakingUp(Tracer):
 @pytest.mark.parametrize(
     ("images", "groups"), [((3, 8, 60, 70), 1), ((600, 8, 3, 30), 2), ((9000, 8, 1, 2), 2), ((4, 24, 20, 20), 24)]
 )
-def test_blocks_give_what_one_product_gives(conv, stride, images, groups):
+def test_blocks_give_what_one_product_gives(conv, stride, images, groups, monkeypatch):
     """The images are split by rows, by columns, by samples and by groups."""
+    monkeypatch.setattr("tinygrad_lite.ops.convolution.BLOCK", 2**17)
     channels = images[1]
     shapes = images, (channels, channels // groups, 3, 3), (channels,)
     inputs = [tl.randn(shape, dtype=tl.float64, requires_grad=True) for shape in shapes]

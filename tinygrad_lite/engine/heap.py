@@ -15,7 +15,7 @@ from .state import WRITING
 BLOCK = 120 << 10  # bytes; glibc would map a larger block by itself, away from the heap
 LEAST, MOST = 8 << 20, 256 << 20
 
-_room, _lid = -1, None
+_room, _lid, _passes = -1, None, 0
 
 if sys.platform == "linux":
     _libc = ctypes.CDLL(None)
@@ -26,11 +26,14 @@ if sys.platform == "linux":
 
 def keep_room(gradient_bytes: int) -> None:
     """Called after a backward pass. Values, temporaries and updates take a few times as much as its gradients did."""
-    global _room, _lid
-    if min(3 * gradient_bytes, MOST) <= _room or sys.platform != "linux":
+    global _room, _lid, _passes
+    _passes += 1
+    # Things that stay, such as a library that is imported late, fill the room. So make it again at ever longer gaps.
+    due = _passes >= 16 and _passes.bit_count() == 1
+    if (min(3 * gradient_bytes, MOST) <= _room and not due) or sys.platform != "linux":
         return
     with WRITING:
-        _room = min(max(4 * gradient_bytes, LEAST), MOST)
+        _room = min(max(4 * gradient_bytes, LEAST, _room), MOST)
         _libc.free(_lid)
         blocks = [_libc.malloc(BLOCK) or 0 for _ in range(_room // BLOCK)]  # none is ever filled
         _lid = max([block for block in blocks if block < _CEILING], default=None)
