@@ -110,6 +110,7 @@ class Runner:
             if workshop.native and not Workshop.unusable:
                 from .native.executable import Executable
 
+                workshop.sources.shapes_seen = len(workshop.budget.counts)
                 workshop.sources.sizes_vary = workshop.budget.shapes_vary
                 return Executable(
                     program, self.targets, self.reused, self.moments, workshop.blocks, workshop.sources

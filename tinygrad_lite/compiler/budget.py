@@ -10,24 +10,34 @@ say, so the same program makes the same decisions, and rounds its numbers alike,
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from typing import NamedTuple
+from itertools import islice
+from typing import NamedTuple, TypeAlias
 
+from ..engine.op import Kind, Shape
+from ..engine.primitives import CONSTANT
 from ..nn.through_time import RECURRENT
-from .program import Program
+from .program import Instruction, Program
 from .simplify import is_work
 
-# What eager code takes, at least: for an op, for each of the instructions that it breaks up into, and for an element.
-PER_OP, PER_PART, PER_ELEMENT = 4.0, 0.5, 1 / 4000
+# What eager code takes, at least: for an op, for each further instruction that it breaks up into, and for an element.
+PER_LAYER, PER_OP, PER_ARITHMETIC, PER_PART, PER_ELEMENT = 10.0, 4.0, 0.8, 0.8, 1 / 4000
 WITH_BACKWARD = 2.5  # times the forward pass alone
-RECORDING, PER_RECORDED_OP = 3_000, 40
-PER_INSTRUCTION, PER_KERNEL = 80, 90_000  # to turn a program into machine code
-SHARE = 0.15  # of eager's time
+RECORDING, PER_RECORDED_OP = 2_000, 60
+PER_INSTRUCTION, PER_KERNEL = 65, 120_000  # to turn a program into machine code
+SHARE, PER_MISS = 0.15, 4  # of eager's time, less what it takes to find that no recording applies
 
 TICKETS = 24  # free recordings: for setting up, a learning rate that changes, evaluation mode and the like
 FEW_SHAPES = 4  # such as the full batches and the short last ones, of training and of validation
 RECURRING, STEADY = 3, 8  # calls with the same shapes: in all, and in a row
 MOST_COUNTED = 4096  # shapes
+DEGENERATE = 8  # new kernels, about, that a size of 1 takes
+
+Shapes: TypeAlias = tuple[Shape, ...]
+
+
+def _cost_in_python(instruction: Instruction) -> float:
+    op = instruction.op
+    return PER_ARITHMETIC if op.kind is Kind.ELEMENTWISE or op is CONSTANT else PER_LAYER if op.composed else PER_OP
 
 
 class Estimate(NamedTuple):
@@ -42,7 +52,8 @@ class Estimate(NamedTuple):
         is_stretch = len(recorded.instructions) == 1
         if any(each.op in RECURRENT for each in recorded.instructions) and not is_stretch:
             parts = recorded.instructions  # its time steps are compiled even without this recording: see stretches.py
-        saved = times * (PER_OP * len(recorded.instructions) + PER_PART * len(parts))
+        further = max(len(parts) - len(recorded.instructions), 0)
+        saved = times * (sum(map(_cost_in_python, recorded.instructions)) + PER_PART * further)
         elements = sum(each.size for each in parts if is_work(each))
         return cls(saved + times * PER_ELEMENT * elements, saved, build)
 
@@ -55,18 +66,18 @@ class Budget:
         self.eager_cost = 0.0  # of a typical call
         self.price = 0.0  # of the latest recording. The next will seldom need new kernels, so those are left out
         self.paying = False  # whether that one is paid for from the balance
-        self.counts: dict[Hashable, int] = {}  # of the calls that missed, by their shapes
+        self.counts: dict[Shapes, int] = {}  # of the calls that missed, by their shapes
         self.shapes_vary = False
-        self.shapes: Hashable = None
+        self.shapes: Shapes = ()
         self.streak = 0
 
-    def note_miss(self, shapes: Hashable) -> None:
+    def note_miss(self, shapes: Shapes) -> None:
         if len(self.counts) > MOST_COUNTED:
             self.counts.clear()
         self.counts[shapes] = self.counts.get(shapes, 0) + 1
         self.shapes_vary = self.shapes_vary or len(self.counts) > FEW_SHAPES
         self.shapes, self.streak = shapes, self.streak + 1 if shapes == self.shapes else 1
-        self.balance += SHARE * self.eager_cost
+        self.balance += max(SHARE * self.eager_cost - PER_MISS, 0)
 
     def allows_recording(self) -> bool:
         """For the call that just missed."""
@@ -76,10 +87,17 @@ class Budget:
             self.tickets -= tickets
             self.paying = False
         elif recurs and self.balance >= self.price:
+            if self.is_degenerate() and self.balance < DEGENERATE * PER_KERNEL:
+                return False
             self.paying = True
         else:
             return False
         return True
+
+    def is_degenerate(self) -> bool:
+        """Whether a size that is mostly larger is 1 now. A loop then vanishes, so most kernels would be new."""
+        ones = [sum(shape.count(1) for shape in shapes) for shapes in (self.shapes, *islice(self.counts, FEW_SHAPES))]
+        return self.shapes_vary and ones[0] > min(ones)
 
     def note_recording(self, ops: int) -> None:
         self.price = 0.0

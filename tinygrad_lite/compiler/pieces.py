@@ -169,7 +169,7 @@ def _hand_over(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict
     if pieces is None and type(function) is not types.FunctionType:  # a module, in eager code
         return function(*args, **kwargs)
     if function is RUN_LAYER and pieces is not None and local.state.tracer is None:
-        return in_stretches(lambda kind, given, pieces=pieces: pieces.call(RUN_LAYER, given, {}, kind), *args)
+        return in_stretches(pieces.call, *args)
     if pieces is None and args and _followed:
         pieces = _following(args[0])
     is_step = args and isinstance(args[0], Optimizer)

@@ -6,7 +6,7 @@ few fixed lengths, each starting from the state that the last one left. Those re
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 from ..engine.op import Op
 from ..engine.tensor import Tensor
@@ -25,16 +25,15 @@ def _cuts(steps: int) -> list[slice]:
     return cuts
 
 
-def in_stretches(
-    compiled: Callable[[Hashable, tuple[object, ...]], Tensor], op: Op, reverse: bool, steps: Tensor, *inputs: Tensor
-) -> Tensor:
-    """`over_time(op, reverse, steps, *inputs)`. `compiled(kind, args)` runs one stretch, as a piece of its kind."""
+def in_stretches(as_piece: Callable[..., Tensor], op: Op, reverse: bool, steps: Tensor, *inputs: Tensor) -> Tensor:
+    """`over_time(op, reverse, steps, *inputs)`. `as_piece` is `Pieces.call`."""
     if len(steps) < min(LENGTHS):
         return RUN_LAYER(op, reverse, steps, *inputs)
     order, parts = -1 if reverse else 1, []
     for cut in _cuts(len(steps))[::order]:
         length, args = cut.stop - cut.start, (op, reverse, at_time(steps, cut), *inputs)
-        out = compiled((op, reverse, length, steps.shape[-1]), args) if length in LENGTHS else RUN_LAYER(*args)
+        kind = op, reverse, length, steps.shape[-1]
+        out = as_piece(RUN_LAYER, args, {}, kind) if length in LENGTHS else RUN_LAYER(*args)
         state = last_state(out, length, reverse)
         parts.append(out if len(out) == length else at_time(out, slice(length)))
         inputs = (*state, *inputs[len(state) :])

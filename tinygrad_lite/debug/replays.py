@@ -66,11 +66,11 @@ class CompiledWatcher(Watcher):
         if compiled in self.steppers and (steps < self.journal.last or self._begin_journal(args, kwargs)):
             # All that most steps cost. Between two, drawing a batch moves the generator on and a schedule the rates.
             journal = self.journal
-            calls = journal.calls
-            calls += compiled, kwargs or None, int(default_generator.counter._data), len(args)
-            calls += args
+            lines = journal.calls
+            lines += compiled, kwargs or None, int(default_generator.counter._data), len(args)
+            lines += args
             for group in journal.groups:
-                calls.append(group["lr"])
+                lines.append(group["lr"])
             result = run(args, kwargs)
             self.examiner.steps = steps = steps + 1
             if not steps % journal.every:

@@ -23,6 +23,7 @@ MAY_STALL = range(1 << 19, 1 << 28)
 STALL = 1e-3  # seconds, beyond three times the product's best
 TOLERATED, PATIENCE = 0.25, 0.04  # the share of the time that may go on stalls, and the seconds beyond that
 PAUSES = (0.25, 4.0)  # the fewest and the most seconds on one thread, before the others get another chance
+SPIN = 0.05  # seconds, at least, before an idle thread of OpenBLAS's sleeps
 BLOCKS = (448, 384, 320, 256, 512)  # terms that OpenBLAS adds up at a time, on one processor or another
 MOST_KINDS = 1024
 
@@ -84,7 +85,7 @@ class Cores:
         self.fastest: dict[Hashable, float] = {}  # these two by the operands' layout
         self.blocks: dict[Hashable, int] = {}
         self.lost, self.pause = 0.0, PAUSES[0]
-        self.last_stall = self.alone_until = -np.inf
+        self.last_shared = self.last_stall = self.alone_until = -np.inf
 
     def product(self, a: Array, b: Array) -> Array:
         kind, start = (a.shape, a.strides, b.shape, b.strides), perf_counter()
@@ -93,7 +94,7 @@ class Cores:
             if kind not in self.blocks:
                 self.blocks[kind] = _faithful_block(a, b)
             return _alone(a, b, self.blocks[kind]) if self.blocks[kind] else a @ b
-        result = a @ b
+        result, self.last_shared = a @ b, start
         took, best = perf_counter() - start, self.fastest.get(kind, np.inf)
         if took < best:
             if len(self.fastest) > MOST_KINDS:
@@ -102,6 +103,10 @@ class Cores:
         elif took > 3 * best + STALL:
             self.note_stall(start, took)
         return result
+
+    def are_spinning(self) -> bool:
+        """Whether BLAS's threads still hold the other cores, waiting for the next product."""
+        return perf_counter() - self.last_shared < SPIN
 
     def note_stall(self, start: float, took: float) -> None:
         """An idle machine has hiccups too. Only stalls that go on taking a good share of the time count."""

@@ -51,7 +51,7 @@ def _variable_places(function: types.FunctionType) -> list[Place]:
 
 
 def _slot_places(thing: object) -> list[Place]:
-    return [Place(thing, name, name, ATTRIBUTE) for name in slots_of(type(thing))]
+    return [Place(thing, name, name, ATTRIBUTE) for name in slots_of(thing)]
 
 
 def variables_of(function: types.FunctionType) -> dict[str, Any]:

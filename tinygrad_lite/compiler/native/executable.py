@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -57,7 +58,8 @@ class Executable:
         self.limited = threads.libraries() if any(blas.may_start_threads(step[0]) for step in steps) else []
         self.trials = runtime.Trials()
         shared = any(len(step) > 1 for step in steps)
-        self.run: Callable[[ArrayTuple], bool] = self.run_with_helpers if shared else self.run_alone
+        alone: Any = self.parts[0] if len(self.parts) == 1 else self.run_alone
+        self.run: Callable[[ArrayTuple], bool] = self.run_with_helpers if shared else alone
 
     def tasks(self, step: LoweredStep, loops: dict[Loop, list[Task]]) -> list[Task]:
         if isinstance(step, Product):
@@ -114,7 +116,7 @@ class Stretch:
         self.address, self.driver = address_of(plan), runtime.driver()
         self.memory = (plan, table, starts, patched, rows)  # everything that the plan points into
 
-    def run(self, arrays: ArrayTuple, mailboxes: int) -> object:
+    def run(self, arrays: ArrayTuple, mailboxes: int = 0) -> object:
         return self.driver(self.address, arrays, mailboxes)
 
 

@@ -19,7 +19,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...ops.cores import hold_to_one_thread, let_go
+from ...ops.cores import cores, hold_to_one_thread, let_go
 from .buffers import aligned
 from .cache import address_of_kernel
 from .memory import address_of, fields_at
@@ -153,13 +153,15 @@ class Trials:
     SURELY = 2e-3  # seconds; a step this long is always shared
 
     def __init__(self) -> None:
-        self.calls = 0
+        self.calls, self.latest = 0, 0.0
         self.fastest = {True: math.inf, False: math.inf}
 
     def wants_help(self) -> bool:
         phase = self.calls % self.PERIOD
-        if phase >= self.HELPED and self.fastest[True] > self.SURELY:
+        if self.latest > self.SURELY:
             return True
+        if cores.are_spinning():  # among eager products, a third busy thread would make them stall
+            return False
         if phase == 0:
             self.fastest = {True: math.inf, False: math.inf}
         return phase < self.HELPED if phase < self.HELPED + self.ALONE else self.fastest[True] < self.fastest[False]
@@ -167,7 +169,7 @@ class Trials:
     def note(self, helped: bool, seconds: float) -> None:
         if self.calls % self.PERIOD < self.HELPED + self.ALONE:
             self.fastest[helped] = min(self.fastest[helped], seconds)
-        self.calls += 1
+        self.calls, self.latest = self.calls + 1, seconds
 
 
 pool = functools.cache(Pool)

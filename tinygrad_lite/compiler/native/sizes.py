@@ -60,6 +60,7 @@ class Sources:
     def __init__(self) -> None:
         self.patterns: dict[str, list[Pattern]] = defaultdict(list)  # by the text around the numbers
         self.count = 0
+        self.shapes_seen = 1  # by the function
         self.sizes_vary = False
 
     def kernels(self, texts: Sequence[str]) -> list[Kernel]:
@@ -81,7 +82,8 @@ class Sources:
             if self.sizes_vary:  # which will differ next cannot be known, and one more compile costs too much
                 pattern = (None,) * len(numbers)
             else:
-                pattern = min(wider, key=lambda each: each.count(None)) if len(known) >= MOST_FIXED else numbers
+                widens = len(known) >= (MOST_FIXED if self.shapes_seen < 2 else 1)
+                pattern = min(wider, key=lambda each: each.count(None)) if widens else numbers
             known.append(pattern)
             self.count += 1
         return pattern
