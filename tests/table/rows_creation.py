@@ -68,9 +68,13 @@ def _(d):
 
 @row("randn", "randn_like", "normal", "normal_")
 def _(d):
+    def draws(x):
+        many = tl.randn(3000).abs().max().expand(x.shape)
+        return tl.randn(x.shape), many, tl.randn_like(x), tl.normal(x, 0.5), x.clone().normal_()
+
     return Case(
-        lambda x: [z.abs() < 7 for z in (tl.randn(x.shape), tl.randn_like(x), tl.normal(x, 0.5), x.clone().normal_())],
-        lambda x: 4 * [np.full(x.shape, True)],
+        lambda x: [z.abs() < 7 for z in draws(x)],
+        lambda x: 5 * [np.full(x.shape, True)],
         d.floats(d.shape()),
     )
 

@@ -50,7 +50,8 @@ class Updates:
         self.recent: deque[Update] = deque(maxlen=5)
         self.first: Update | None = None
         self.first_wild: Update | None = None
-        self.last_sizable = 0  # the last step whose update was not small
+        self.ever_sizable = False
+        self.small_since = math.inf  # the step from which every update that was seen has been small
         self.stale: Report | None = None
         self.met: set[Tensor] = set()
         self.unmoved: dict[Tensor, Array] = {}  # with their first values
@@ -116,7 +117,8 @@ class Updates:
         layer = max(ratios, key=ratios.__getitem__)
         update = Update(statistics.median(ratios.values()), ratios[layer], layer, step)
         self.recent.append(update)
-        self.first, self.last_sizable = self.first or update, self.last_sizable if update.largest < SMALL else step
+        self.first, self.ever_sizable = self.first or update, self.ever_sizable or update.largest >= SMALL
+        self.small_since = min(self.small_since, step) if update.largest < SMALL else math.inf
         self.first_wild = self.first_wild or (update if update.ratio > WILD else None)
 
     def _stale_report(self, stale: list[Tensor], step: int) -> Report:
@@ -143,8 +145,8 @@ class Updates:
         if usual and usual.ratio > LARGE and (blew_up or (stuck and late > 1.1 * first)):
             return self._rate_report(usual, "large", f"the loss has gone from {number(loss.first)} to {number(late)}")
         # A schedule may take the rate away long before the end. At a minimum, no gradient is left to follow.
-        spent = self.last_sizable < steps / 5 and max(self._rates(), default=1) < 1e-6
-        small = (spent or not self.last_sizable) and self.first_uses and not starved
+        spent = self.small_since < steps / 2 and max(self._rates(), default=1) < 1e-6
+        small = (spent or not self.ever_sizable) and self.first_uses and not starved
         if small and self.first and steps >= 10 and not late < early - 0.05 * abs(early):
             warming_up = self.recent[-1].largest > 3 * self.first.largest
             evidence = f"in {steps:,} steps the loss has gone from {number(early)} to {number(late)}"

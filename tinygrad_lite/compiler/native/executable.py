@@ -125,7 +125,7 @@ def _call_out(step: CallOut) -> Callable[[ArrayTuple, int], object]:
     refs = [*step.reads, *step.writes]
     fixed = [None if ref.buffer.external is not None else ref.over(ref.buffer.array) for ref in refs]
 
-    def run(arrays: ArrayTuple, mailboxes: int) -> bool:
+    def run(arrays: ArrayTuple, mailboxes: int = 0) -> bool:
         given = [
             array if ref.buffer.external is None else ref.over(arrays[ref.buffer.external])
             for ref, array in zip(refs, fixed, strict=True)
