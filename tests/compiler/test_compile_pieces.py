@@ -15,6 +15,7 @@ import tinygrad_lite.nn.functional as F
 from tinygrad_lite import nn, optim
 from tinygrad_lite.compiler import Compiled, CompileWarning, budget, in_pieces
 from tinygrad_lite.compiler.capture import inputs
+from tinygrad_lite.compiler.gradient import Differentiable
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*cannot be replayed whole")
 BOTH_WAYS = pytest.mark.parametrize("native", [False, True], ids=["interpreted", "native"])
@@ -266,3 +267,43 @@ def test_recurrent_layers_are_compiled_for_lengths_that_never_recur(kind, option
 
     (compiled,) = run_twins(scenario, native, fullgraph=False, tolerance=2e-4)
     assert replays_of(compiled)["over_time"] > 30 and len(compiled.reasons) <= budget.FEW_SHAPES
+
+
+class Tower(nn.Module):
+    """It also returns what lies on the way, with residual connections around each."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers, self.heads = (nn.ModuleList(nn.Linear(4, 4) for _ in range(count)) for count in (4, 2))
+
+    def forward(self, x):
+        inner = []
+        for layer in self.layers:
+            inner.append(layer(x).sigmoid())
+            x = x + inner[-1]
+        return *inner, self.heads[0](x), self.heads[1](x).log()
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize("hooked", [False, True])
+def test_the_results_of_one_call_share_one_backward_pass(native, hooked, monkeypatch):
+    passes, run_job = [], Differentiable.run_job
+    monkeypatch.setattr(Differentiable, "run_job", lambda *args: passes.append(args[1]) or run_job(*args))
+
+    def scenario(compile):
+        model, stem, found = Tower(), nn.Linear(4, 4), []
+        fast = compile(model)
+        for step in range(14):
+            *inner, first, second = fast(stem(tl.randn(3, 4)))
+            if hooked:
+                inner[2].retain_grad()
+            loss = first.square().sum() + second[second.isfinite()].sum() + (inner[1].sum() if step % 2 else 0)
+            passes.clear()
+            loss.backward()
+            found.append([each.grad.clone() for each in (*model.parameters(), stem.weight, *inner[2 : 2 + hooked])])
+            with pytest.raises(RuntimeError, match="already passed"):
+                inner[0].sum().backward()
+        return found
+
+    run_twins(scenario, native, tolerance=2e-4)
+    assert hooked or len(passes) == 1

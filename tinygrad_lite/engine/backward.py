@@ -35,6 +35,7 @@ class Totals:
         self.on_tensors, self.observer = on_tensors, observer
         self.sums: dict[Node, Value] = {}
         self.waiting: list[tuple[int, Node]] = []  # a heap of those nodes, with the newest on top
+        self.counts: dict[Node, Value] = {}  # of uses (see unused.py)
 
     def add(self, node: Node, part: Value) -> None:
         if node in self.sums:
@@ -54,7 +55,7 @@ class Totals:
         grad = self.sums.pop(node)
         values = (grad, *as_tensors(node)) if self.on_tensors else (grad, node.out) + args
         if op.joint_rule:
-            parts, used = self.joint_parts(node, values, used), None if op.takes_used else used
+            parts, used = self.joint_parts(node, parents, values, used), None if op.takes_used else used
         for position, parent in enumerate(parents):
             if parent is None:
                 continue
@@ -71,12 +72,14 @@ class Totals:
             if self.observer:
                 self.observer(node, position, grad, part, summed)
 
-    def joint_parts(self, node: Node, values: Sequence[Value], used: Value) -> Sequence[Value]:
+    def joint_parts(self, node: Node, parents: Parents, values: Sequence[Value], used: Value) -> Sequence[Value]:
         """The gradients of all inputs, from one rule. It gets what else its op's contract asks for."""
         assert node.op.joint_rule is not None
         more = {"used": used} if node.op.takes_used and used is not None else {}
         if node.kept is not None and not self.on_tensors:
             more["kept"] = node.kept
+        if node.op.takes_walk and parents is node.parents and not (self.on_tensors or self.observer):
+            more["walk"] = self, node
         return node.op.joint_rule(*values, **node.options, **more)
 
 
@@ -95,6 +98,7 @@ class Walk:
         self.on_tensors = create_graph or local.state.tracer is not None
         self.grads = Totals(self.on_tensors, observer)
         self.uses = Uses(Totals(self.on_tensors))
+        self.grads.counts = self.uses.counts
         self.bytes = 0  # of all the gradients (see heap.py)
         self.found: dict[Node, Tensor] = {}
 

@@ -38,6 +38,8 @@ class Contract:
     counts: Callable[..., Any] | None = None
     # True if the joint rule takes `used=`, which is false for the elements of the result that were left out later.
     takes_used: bool = False
+    # True if, in a plain `backward()`, the joint rule takes `walk=(totals, node)` and may deal with other nodes too.
+    takes_walk: bool = False
     # The forward, but returning `(result, kept)`. On arrays, the joint rule gets `kept=` and need not compute it again.
     keeping: Callable[..., tuple[Any, Any]] | None = None
     # True for a user's `Function`: its rule is Python that takes only Tensors, and its first input is its result.
