@@ -307,3 +307,26 @@ def test_the_results_of_one_call_share_one_backward_pass(native, hooked, monkeyp
 
     run_twins(scenario, native, tolerance=2e-4)
     assert hooked or len(passes) == 1
+
+
+@BOTH_WAYS
+def test_results_that_are_views_keep_their_place_in_the_graph(native):
+    def function(x, w):
+        h, turned = (x @ w).tanh(), w.t()
+        mean, spread = h.chunk(2, 1)
+        return (mean * spread.exp()).sum() + (x @ turned).sum(), mean, spread, turned, h, h.detach()[:, 0]
+
+    def scenario(compile):
+        fast, w, found = compile(function), tl.randn(4, 4, requires_grad=True), []
+        for step in range(8):
+            total, mean, spread, turned, h, detached = fast(tl.randn(3, 4), w)
+            watched = [mean, turned] if step % 2 else []
+            for each in watched:
+                each.retain_grad()
+            (total + mean.square().sum() + detached.sum()).backward()
+            found.append([each.grad.clone() for each in (w, *watched)])
+            h.detach().zero_()
+            assert not spread.any() and not detached.requires_grad
+        return found
+
+    run_twins(scenario, native)

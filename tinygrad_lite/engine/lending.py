@@ -80,7 +80,7 @@ def recipe_for_view(base: Tensor, part: Tensor) -> Callable[[Tensor], Tensor] | 
     if not isinstance(part, View) or not reaches_base or any(link.plain_options for link in between):
         return None
     steps: Steps = steps_of(path_of(part), path_of(base))
-    connected = part._source is not None
+    connected = part._source is not None and (part.requires_grad or not base.requires_grad)  # not by way of a detach
 
     def view_again(tensor: Tensor) -> Tensor:
         with GradMode(connected):
@@ -89,6 +89,12 @@ def recipe_for_view(base: Tensor, part: Tensor) -> Callable[[Tensor], Tensor] | 
         return tensor if connected else tensor.detach()
 
     return view_again
+
+
+def take_node(part: Tensor, twin: Tensor) -> None:
+    """Give a view the place in the graph of a tensor with the same values."""
+    assert isinstance(part, View)
+    part._hold(part._shown, twin._node)
 
 
 class Loan:

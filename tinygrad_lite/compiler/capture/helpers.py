@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...engine.dtypes import get_default_dtype
-from ...engine.lending import arrays_to_overwrite, gradient_to_overwrite, home, overwrite
+from ...engine.lending import arrays_to_overwrite, gradient_to_overwrite, home, overwrite, take_node
 from ...engine.sharing import is_shared, why_locked
 from ...engine.state import WRITING, local, quiet
 from ...engine.tensor import Tensor, wrap
@@ -48,7 +48,7 @@ def instance(kind: type, items: Any, attributes: dict[str, Any], factory: Any) -
 
 
 FUNCTIONS: list[Any] = [thread_mode, overlap, instance, same, np.array, np.asarray, np.empty]
-FUNCTIONS += [wrap, home, is_shared, why_locked, arrays_to_overwrite, gradient_to_overwrite, overwrite]
+FUNCTIONS += [wrap, home, is_shared, why_locked, arrays_to_overwrite, gradient_to_overwrite, overwrite, take_node]
 HELPERS = {function.__name__: function for function in FUNCTIONS} | {
     "quiet": quiet,
     "ref": weakref.ref,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ...engine.graph import LEAF, Node, reachable
 from ...engine.lending import home, recipe_for_view, whole_of
 from ...engine.sharing import is_shared, why_locked
-from ...engine.tensor import Tensor
+from ...engine.tensor import Tensor, wrap
 from ...engine.views import View
 from ...ops.copies import attributes_of
 from ...recording.places import GRADIENT, ITEM, VALUES
@@ -139,10 +139,20 @@ class Outputs:
             if (view_again := recipe_for_view(base, tensor)) is not None:
                 again = f"{self.script.name(view_again)}({self.recipe(base)})"
                 self.views[id(tensor)] = self.script.variable(again, self.lines)
+                self.keep_in_graph(tensor)
                 return self.views[id(tensor)]
         if bases or home(tensor) in self.shared:
             self.inputs.refuse("it returns or keeps a view that a replay could not make again; .clone() it")
         return None
+
+    def keep_in_graph(self, view: Tensor) -> None:
+        """If the call itself used the view, that gradient must pass through it too, where a hook can see it."""
+        if self.inputs.history.names.differentiates or not self.is_open(view):
+            return
+        value = self.inputs.value_of(view)
+        if any(value in each.inputs for each in self.inputs.program.instructions):
+            twin = self.tensor_recipe(wrap(view._data, view._node))
+            self.lines.append(f"take_node({self.views[id(view)]}, {twin})")
 
     def tensor_recipe(self, tensor: Tensor) -> str:
         if id(tensor) not in self.made:
