@@ -320,3 +320,14 @@ def test_dear_looks_are_few_but_never_stop():
         pace.spent += pace.look
         pace.plan(pace.next_look, soon=False)
     assert len(looks) <= 7 and all(later <= 8 * earlier + 1 for earlier, later in itertools.pairwise(looks))
+
+
+def test_a_warm_up_is_no_finding_where_looks_are_dear(monkeypatch):
+    monkeypatch.setattr("tinygrad_lite.debug.pacing.FREE", 0)
+    model, _, x, y = small()
+    optimizer = optim.Adam(model.parameters())
+    with debug.watch(model, optimizer) as run:
+        for step in range(1, 40):
+            optimizer.param_groups[0]["lr"] = 1e-7 * step
+            train(model, optimizer, x, y, 1)
+            assert run.findings == []
