@@ -5,13 +5,14 @@ Costs are estimated from counts, in rough microseconds. No clock has a say, so a
 
 from __future__ import annotations
 
+from ..nn.through_time import RECURRENT
 from ..recording.trace import Trace
 
 LONGEST_GAP = 499  # steps, if looks are cheap. Before that, each gap is about as long as the run so far
 LONGEST_STRETCH = 7  # times the run so far, however dear they are
 FREE, SHARE = 10_000, 0.01  # what looks may cost: a moment that nobody notices, and a share of the run
-# For each value in the graph, and for each of its elements.
-EAGER, REPLAY, EXAMINING, UNDOING = (10, 2e-3), (0.5, 5e-4), (40, 5e-4), (60, 3e-4)
+# For each value in the graph, for each of its elements, and for each time step of a recurrent layer.
+EAGER, REPLAY, EXAMINING, UNDOING = (10, 3e-3, 60), (0.5, 5e-4, 5), (40, 5e-4, 100), (80, 3e-4, 0)
 
 
 class Pace:
@@ -23,9 +24,10 @@ class Pace:
     def note_look(self, trace: Trace, rehearsed: bool) -> None:
         """A compiled step is `rehearsed`: it runs once more, eagerly, and that is undone."""
         values, elements = len(trace.values), sum(value.size for value in trace.values)
+        inside = sum(value.shape[0] for value in trace.values if value.op in RECURRENT)  # time steps
 
-        def cost(*rates: tuple[float, float]) -> float:
-            return sum(per_value * values + per_element * elements for per_value, per_element in rates)
+        def cost(*rates: tuple[float, float, float]) -> float:
+            return sum(a * values + b * elements + c * inside for a, b, c in rates)
 
         self.step = cost(REPLAY if rehearsed else EAGER)
         self.look = cost(EXAMINING, EAGER, UNDOING) if rehearsed else cost(EXAMINING)

@@ -19,14 +19,14 @@ from ..engine.pieces import handover
 from ..engine.state import enable_grad, local
 from ..engine.tensor import Tensor
 from ..engine.writes import store
-from ..ops.cores import hold_to_one_thread, let_go, libraries
+from ..ops.cores import cores, hold_to_one_thread, let_go, libraries
 from ..ops.random import default_generator
 from ..optim import Optimizer
 from ..recording.restore import Restorer
 from ..tree import leaves
 from .listener import Backward, Call, Listener
 
-MOST_BYTES = 32 << 20  # of arguments that a journal keeps
+MOST_STEPS, MOST_BYTES = 4096, 64 << 20  # that a journal keeps, and of their arguments
 
 
 class Rehearsal(Listener):
@@ -46,12 +46,14 @@ class Rehearsal(Listener):
         compiler, handover.run = handover.run, None  # it must not count these calls, or it would compile sooner
         before = self.running, local.state.watcher
         self.running, local.state.watcher = True, self
-        counts = hold_to_one_thread(libraries())  # or BLAS's threads spin on, and take cores from the replays
+        # Or BLAS's threads would spin on, and take cores from the replays.
+        counts, last_shared = hold_to_one_thread(libraries()), cores.last_shared
         try:
             with Restorer(*roots), suppress(Exception):
                 yield
         finally:
             let_go(counts)
+            cores.last_shared = last_shared
             handover.run, (self.running, local.state.watcher) = compiler or handover.run, before
 
 
@@ -120,7 +122,9 @@ class Journal:
                     compiled.__wrapped__(*args, **kwargs)
 
 
-def longest_journal(arguments: Any, steps: int) -> int:
-    """At most `steps`, and fewer if their batches would take too much memory."""
-    size = sum(getattr(leaf._data if isinstance(leaf, Tensor) else leaf, "nbytes", 0) for leaf in leaves(arguments))
-    return min(steps, max(MOST_BYTES // (size + 500), 16))
+def longest_journal(arguments: Any, earlier: Any) -> int:
+    """In steps: fewer if their batches take much memory. One that was given `earlier` too will mostly come again."""
+    known = set(map(id, leaves(earlier)))
+    sizes = {id(x): getattr(x._data if isinstance(x, Tensor) else x, "nbytes", 0) for x in leaves(arguments)}
+    size = sum(size // 8 if key in known else size for key, size in sizes.items())
+    return min(max(MOST_BYTES // (size + 1), 16), MOST_STEPS)

@@ -22,7 +22,7 @@ from .report import Report
 from .scene import key_of, size_of
 from .watcher import Watcher, as_number
 
-JOURNAL = 100  # the steps between two checkpoints may cost this many times what a look does
+CHECKPOINTS = 50  # the steps between two cost this many times what a look does
 MOST_RECORDED = 6  # calls of a function that are kept for a rehearsal, until it first replays
 
 
@@ -95,13 +95,15 @@ class CompiledWatcher(Watcher):
 
     def _begin_journal(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """Unless this step is to be rehearsed."""
+        earlier = next(self.journal.steps(), ())[1:3]
         self.catch_up()
         steps = self.examiner.steps
         if steps + 1 >= self.pace.next_look or (self.updates.held and steps < self.updates.since + 8):
             return False
         self.updates.let_go()
         self.lines.note(False)
-        length = longest_journal((args, kwargs), int(JOURNAL * self.pace.look / self.pace.step))
+        cheap_from = int(CHECKPOINTS * self.pace.look / self.pace.step)  # any longer, and a NaN takes long to find
+        length = min(longest_journal((args, kwargs), earlier), cheap_from)
         last = min(steps + length, self.pace.next_look - 1)
         self.journal = Journal([each.__wrapped__ for each in self.steppers], self.cast.optimizers, steps, last)
         return True

@@ -148,8 +148,9 @@ class Updates:
         spent = self.small_since < steps / 2 and max(self._rates(), default=1) < 1e-6
         small = (spent or not self.ever_sizable) and self.first_uses and not starved
         if small and self.first and steps >= 10 and not late < early - 0.05 * abs(early):
-            latest = self.recent[-1]  # which may be too early to show a warm-up
-            warming_up = latest.largest > 3 * self.first.largest or latest.step < self.first.step + 4
+            latest = self.recent[-1]  # if that was early on, a warm-up has not got far
+            growth = min((1 + latest.step / max(self.first.step, 1)) / 2, 3)
+            warming_up = latest.largest > growth * self.first.largest
             evidence = f"in {steps:,} steps the loss has gone from {number(early)} to {number(late)}"
             return None if warming_up else self._rate_report(latest, "small", evidence)
         return None
