@@ -150,3 +150,19 @@ def test_pytorchs_deprecated_positional_arguments_are_not_misread():
         nn.MSELoss(False)
     with pytest.raises(TypeError):
         F.cross_entropy(tl.zeros(1, 2), tl.tensor([0]), None, False)
+
+
+@pytest.mark.parametrize("shape", [(), (4,), (4, 2)])
+@pytest.mark.parametrize("options", [{}, {"reduction": "sum"}, {"label_smoothing": 0.1, "ignore_index": 1}])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_backward_through_vmap_of_cross_entropy_is_that_of_a_loop(shape, options, weighted):
+    def loss(logits, labels):
+        return F.cross_entropy(logits, labels, tl.tensor([1.0, 2.0, 0.5]) if weighted else None, **options)
+
+    logits, labels = tl.randn(3, *shape[:1], 3, *shape[1:]), tl.randint(3, (3, *shape))
+    logits[2] = math.nan  # an example that is left out
+    logits.requires_grad_()
+    looped = tl.stack([loss(*pair) for pair in zip(logits[:2], labels[:2], strict=True)])
+    batched = tl.func.vmap(loss)(logits, labels)[:2]
+    (got,), (wanted,) = (tl.autograd.grad(losses.square().sum(), logits) for losses in (batched, looped))
+    np.testing.assert_allclose(got.numpy(), wanted.numpy(), rtol=1e-4, atol=1e-5)

@@ -136,7 +136,8 @@ def _batch_of_losses(
     op: Op, size: int, logits: Value, labels: Value, *weight: Value, reduction: str = "mean", **options: Any
 ) -> Value:
     """For `vmap`, in which each example has a mean of its own."""
-    losses = op(logits, labels, *weight, reduction="none", **options)
+    run = op.forward if logits.requires_grad else op  # the op's rule is for one loss, so several go step by step
+    losses = run(logits, labels, *weight, reduction="none", **options)
     if reduction == "mean":
         counts = _how_many(labels, labels != options["ignore_index"], weight, logits, apart=1)
         losses = losses / with_rank(counts, losses.ndim)
