@@ -281,3 +281,11 @@ X = tl.ones(2, 3, 4)
 def test_errors_name_the_cause(call, message):
     with pytest.raises((RuntimeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+def test_clamping_activations_keep_integers(inplace):
+    for layer, wanted in [(nn.Hardtanh(inplace=inplace), [-1, 0, 1]), (nn.ReLU6(inplace), [0, 0, 6])]:
+        result = layer(tl.tensor([-3, 0, 9]))
+        assert result.dtype == tl.int64 and result.tolist() == wanted
+    assert F.hardtanh(tl.tensor([-3, 9]), -0.5, 2.5).tolist() == [-0.5, 2.5]

@@ -88,6 +88,8 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
     """x, clamped. Unlike `clamp`, it has no gradient at the two corners."""
     if min_val > max_val:
         raise ValueError(f"hardtanh: min_val {min_val} is above max_val {max_val}")
+    if isinstance(input, Tensor) and input.dtype.kind in "iu" and min_val % 1 == 0 == max_val % 1:
+        return stored(input.clamp(int(min_val), int(max_val)), input, inplace)
     return stored(_run(ops.HARDTANH, input, min_val=min_val, max_val=max_val), input, inplace)
 
 
