@@ -331,3 +331,7 @@ def test_a_large_parameter_moves_as_its_rows_would():
             param.grad = grad * step
         optimizer.step()
     assert tl.equal(whole, tl.cat(rows)) and not tl.equal(whole, start)
+
+
+def test_of_adams_kin_only_adamw_is_an_adam():
+    assert issubclass(optim.AdamW, optim.Adam) and not issubclass(optim.RAdam, optim.Adam)

@@ -134,8 +134,8 @@ class SGD(BuiltIn):
         param -= direction * group["lr"]
 
 
-class Adam(BuiltIn):
-    """Steps along the average gradient, divided by its root mean square (Kingma and Ba, 2015)."""
+class _TwoAverages(BuiltIn):
+    """Adam's rule. RAdam shares it but, as in PyTorch, is no `Adam`."""
 
     elementwise_state = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
 
@@ -180,6 +180,10 @@ class Adam(BuiltIn):
         """What to take from the parameter, given the averages of the gradient and of its square."""
         beta1, beta2 = group["betas"]
         return _adam_move(mean, square, _filled(step, beta1), _filled(step, beta2), group["lr"], group["eps"])
+
+
+class Adam(_TwoAverages):
+    """Steps along the average gradient, divided by its root mean square (Kingma and Ba, 2015)."""
 
 
 class AdamW(Adam):
@@ -227,7 +231,7 @@ class Adamax(BuiltIn):
         param -= averaged(state, "exp_avg", grad, beta1) / largest * size
 
 
-class RAdam(Adam):
+class RAdam(_TwoAverages):
     """Adam with a built-in warm-up, which lasts while few gradients are behind its averages (Liu et al., 2020)."""
 
     def __init__(
