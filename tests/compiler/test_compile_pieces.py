@@ -330,3 +330,67 @@ def test_results_that_are_views_keep_their_place_in_the_graph(native):
         return found
 
     run_twins(scenario, native)
+
+
+@pytest.mark.parametrize("first", [0, 1], ids=["whole first", "part first"])
+def test_the_gradient_of_a_view_of_a_returned_view_passes_through_it(first):
+    def function(x, w):
+        out = (x @ w).t()
+        return [out, out[:, -1]][:: -1 if first else 1]
+
+    def scenario(compile):
+        fast, w, found = compile(function), tl.randn(4, 4, requires_grad=True), []
+        for _ in range(8):
+            results = fast(tl.randn(3, 4), w)
+            results[first].retain_grad()
+            results[1 - first].square().sum().backward()
+            found += [results[first].grad, w.grad.clone()]
+        return found
+
+    run_twins(scenario)
+
+
+def test_a_gradient_penalty_on_results_that_leave_parts_of_each_other_out():
+    def function(x, w):
+        h = (x @ w).tanh()
+        return h, h * w
+
+    def scenario(compile):
+        fast, w, found = compile(function), tl.randn(4, 4, requires_grad=True), []
+        for _ in range(6):
+            loss = sum(result.square().sum() for result in fast(tl.randn(4, 4), w))
+            (slope,) = tl.autograd.grad(loss, w, create_graph=True)
+            (loss + slope.square().sum()).backward()
+            found.append(w.grad.clone())
+        return found
+
+    run_twins(scenario, tolerance=2e-4)
+
+
+@pytest.mark.parametrize("kind", [nn.RNN, nn.GRU, nn.LSTM])
+def test_padding_that_is_left_out_stays_out_when_lengths_vary(kind):
+    def scenario(compile):
+        layer = kind(3, 5)
+        fast = compile(layer)
+        for length in range(20, 32):
+            x = tl.randn(length, 2, 3)
+            x[7:, 0] = float("nan")
+            out, _ = fast(x)
+            (out[:7, 0].sum() + out[:, 1].sum()).backward()
+        assert all(each.grad.isfinite().all() for each in layer.parameters())
+        return [each.grad for each in layer.parameters()]
+
+    run_twins(scenario, fullgraph=False, tolerance=2e-4)
+
+
+@pytest.mark.parametrize("name", ["norm1", "dropout2"])
+def test_a_function_in_place_of_a_part_of_a_transformer_layer_is_guarded(name):
+    def scenario(compile):
+        layer, x, found = nn.TransformerEncoderLayer(4, 2, 4, dropout=0.0), tl.randn(3, 2, 4), []
+        fast = compile(layer)
+        for function in (tl.tanh, tl.sin):
+            setattr(layer, name, function)
+            found += [fast(x) for _ in range(4)]
+        return found
+
+    run_twins(scenario)

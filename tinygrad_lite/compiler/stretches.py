@@ -8,7 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from ..engine.op import Op
+from ..engine.state import is_grad_enabled
 from ..engine.tensor import Tensor
 from ..nn.recurrent import at_time, last_state, over_time
 from ..ops.shape import cat
@@ -25,9 +28,14 @@ def _cuts(steps: int) -> list[slice]:
     return cuts
 
 
+def _may_spoil_gradients(steps: Tensor) -> bool:
+    """A stretch uses all of the state before it, so padding with NaN would count even if it is left out later."""
+    return is_grad_enabled() and not np.isfinite(steps._data).all()
+
+
 def in_stretches(as_piece: Callable[..., Tensor], op: Op, reverse: bool, steps: Tensor, *inputs: Tensor) -> Tensor:
     """`over_time(op, reverse, steps, *inputs)`. `as_piece` is `Pieces.call`."""
-    if len(steps) < min(LENGTHS):
+    if len(steps) < min(LENGTHS) or not isinstance(steps, Tensor) or _may_spoil_gradients(steps):
         return RUN_LAYER(op, reverse, steps, *inputs)
     order, parts = -1 if reverse else 1, []
     for cut in _cuts(len(steps))[::order]:

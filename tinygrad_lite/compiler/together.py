@@ -49,9 +49,11 @@ def company_of(node: Node, totals: Totals, inputs: int) -> Company | None:
         return [x.parents[0] if x and x.op is GATE else x for x in each.parents[inputs:]]
 
     call = node.options["call"]
-    waiting = [each for each in totals.sums if each.options.get("call") is call]
+    # A gate waits only in a second derivative. It may yet send a result a gradient from outside.
+    waiting = [each for each in totals.sums if each.op is GATE or each.options.get("call") is call]
     nodes = reachable([node, *waiting], results_before)
     others = list(nodes - {node})
     makers = {i: maker for each in nodes for i, maker in enumerate(each.parents[:inputs]) if maker}
     gated = any(maker and maker.op is GATE for each in nodes for maker in each.parents[:inputs])
-    return None if not others or gated or any(x.notes or x.spent for x in others) else Company(others, makers)
+    alone = not others or gated or any(x.notes or x.spent or x.op is GATE for x in others)
+    return None if alone else Company(others, makers)

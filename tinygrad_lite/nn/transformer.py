@@ -38,6 +38,10 @@ def _attend(
 class _Layer(Module):
     _attentions: ClassVar[tuple[str, ...]]
     self_attn: MultiheadAttention
+    norm1: LayerNorm
+    norm2: LayerNorm
+    dropout1: Dropout
+    dropout2: Dropout
 
     def __init__(
         self,
@@ -69,9 +73,7 @@ class _Layer(Module):
         self.norm_first = norm_first
         self.activation = ACTIVATIONS[activation] if isinstance(activation, str) else activation
 
-    def _residual(self, number: int, x: Tensor, block: Callable[[Tensor], Tensor]) -> Tensor:
-        norm: LayerNorm = getattr(self, f"norm{number}")
-        drop: Dropout = getattr(self, f"dropout{number}")
+    def _residual(self, x: Tensor, block: Callable[[Tensor], Tensor], norm: LayerNorm, drop: Dropout) -> Tensor:
         return x + drop(block(norm(x))) if self.norm_first else norm(x + drop(block(x)))
 
     def _mlp(self, x: Tensor) -> Tensor:
@@ -90,8 +92,9 @@ class TransformerEncoderLayer(_Layer):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool = False,
     ) -> Tensor:
-        x = self._residual(1, src, lambda x: _attend(self.self_attn, x, x, src_mask, src_key_padding_mask, is_causal))
-        return self._residual(2, x, self._mlp)
+        own = (src_mask, src_key_padding_mask, is_causal)
+        x = self._residual(src, lambda x: _attend(self.self_attn, x, x, *own), self.norm1, self.dropout1)
+        return self._residual(x, self._mlp, self.norm2, self.dropout2)
 
 
 class TransformerDecoderLayer(_Layer):
@@ -99,6 +102,8 @@ class TransformerDecoderLayer(_Layer):
 
     _attentions = ("self_attn", "multihead_attn")
     multihead_attn: MultiheadAttention
+    norm3: LayerNorm
+    dropout3: Dropout
 
     def forward(
         self,
@@ -113,9 +118,9 @@ class TransformerDecoderLayer(_Layer):
     ) -> Tensor:
         own = (tgt_mask, tgt_key_padding_mask, tgt_is_causal)
         cross = (memory_mask, memory_key_padding_mask, memory_is_causal)
-        x = self._residual(1, tgt, lambda x: _attend(self.self_attn, x, x, *own))
-        x = self._residual(2, x, lambda x: _attend(self.multihead_attn, x, memory, *cross))
-        return self._residual(3, x, self._mlp)
+        x = self._residual(tgt, lambda x: _attend(self.self_attn, x, x, *own), self.norm1, self.dropout1)
+        x = self._residual(x, lambda x: _attend(self.multihead_attn, x, memory, *cross), self.norm2, self.dropout2)
+        return self._residual(x, self._mlp, self.norm3, self.dropout3)
 
 
 class _Stack(Module):

@@ -40,10 +40,13 @@ class Outputs:
             self.compare(entry)
         self.homes = {home(entry.tensor) for entry in inputs.entries.values()}
         self.shared: dict[int, Tensor] = {}  # for each home of several new tensors, the whole of its values
+        self.kept_in_graph: set[Instruction] = set()  # views with a node of their own
         self.describe(result)
         counts = Counter(home(made.tensor) for made in self.made.values())
         self.shared = {home(x): whole_of(x) for x, _, _ in self.made.values() if counts[home(x)] > 1}
         if self.shared:
+            self.describe(result)
+        if self.kept_in_graph:  # views of those may have come first
             self.describe(result)
 
     def describe(self, result: Any) -> None:
@@ -150,7 +153,9 @@ class Outputs:
         if self.inputs.history.names.differentiates or not self.is_open(view):
             return
         value = self.inputs.value_of(view)
-        if any(value in each.inputs for each in self.inputs.program.instructions):
+        viewed = reachable([value], lambda each: each.inputs if each.op.is_view else ())
+        if viewed & self.kept_in_graph or any(value in each.inputs for each in self.inputs.program.instructions):
+            self.kept_in_graph.add(value)
             twin = self.tensor_recipe(wrap(view._data, view._node))
             self.lines.append(f"take_node({self.views[id(view)]}, {twin})")
 
