@@ -243,8 +243,13 @@ class LockedDropout(nn.Module):
         return x * (tl.rand_like(x) > 0.5)
 
 
+class StochasticDepth(nn.Module):
+    def forward(self, x):
+        return x * (tl.rand_like(x) > 0.5) if self.training else x
+
+
 def test_mc_dropout_leaves_other_tests_of_the_mode_alone():
-    class Sampler(nn.Module):
+    class DropoutVAE(nn.Module):
         def __init__(self):
             super().__init__()
             self.dropout, self.mean, self.var = nn.Dropout(0), tl.zeros(4), tl.ones(4)
@@ -257,7 +262,7 @@ def test_mc_dropout_leaves_other_tests_of_the_mode_alone():
                 x = x + tl.randn_like(x)
             return x + noise
 
-    model, x = Sampler().eval(), tl.randn(8, 4)
+    model, x = DropoutVAE().eval(), tl.randn(8, 4)
     expected = model(x)
     with nn.utils.mc_dropout(model):
         assert tl.equal(model(x), expected)
@@ -269,7 +274,7 @@ def test_mc_dropout_leaves_other_tests_of_the_mode_alone():
 @pytest.mark.parametrize(
     "make",
     [
-        *[ByRate, ByNamedRate, ByBranch, ByHelper, LockedDropout],
+        *[ByRate, ByNamedRate, ByBranch, ByHelper, LockedDropout, StochasticDepth],
         nn.Dropout,
         nn.Dropout2d,
         lambda: Encoder(explicit=True),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import re
 import sys
 import textwrap
 import threading
@@ -17,6 +18,7 @@ from .module import Module
 # For each open block, its modules. They are known by their attributes, which a compiled twin shares.
 _blocks: list[frozenset[int]] = []
 _opening = threading.Lock()
+_NAMES_DROPOUT = re.compile("drop|stochastic_?depth", re.IGNORECASE)
 
 
 @contextmanager
@@ -64,14 +66,16 @@ def _is_training(module: Module) -> bool:
     """`module.training` while a block is open: true as well for a line that asks only in order to drop."""
     asker = sys._getframe(1)
     mode: bool = vars(module).get("training", True)
-    return mode or (in_mc_dropout(module) and asker.f_lineno in _dropout_tests(asker.f_code))
+    if mode or not in_mc_dropout(module):
+        return mode
+    return asker.f_lineno in _dropout_tests(asker.f_code, has_layers=any(True for _ in module.children()))
 
 
 _TRAINING = property(_is_training, lambda module, mode: vars(module).update(training=mode))
 
 
 @functools.lru_cache(maxsize=1024)
-def _dropout_tests(code: CodeType) -> set[int]:
+def _dropout_tests(code: CodeType, has_layers: bool) -> set[int]:
     """The lines of a function on which `self.training` decides about dropout, and about nothing else."""
     try:
         lines, first = inspect.getsourcelines(code)
@@ -79,7 +83,8 @@ def _dropout_tests(code: CodeType) -> set[int]:
     except (OSError, SyntaxError):
         return set()
     reads = {x for x in ast.walk(function) if isinstance(x, ast.Attribute) and ast.unparse(x) == "self.training"}
-    in_dropout_class = "drop" in code.co_qualname.lower().rpartition(".")[0].rpartition(".")[2]
+    # A DropPath does nothing but drop. A DropoutVAE, which has layers, may ask in order to sample.
+    in_dropout_class = not has_layers and _NAMES_DROPOUT.search(code.co_qualname.rpartition(".")[0].rpartition(".")[2])
     questions = [function] if in_dropout_class else _questions_about_dropout(function)
     theirs = reads & {node for question in questions for node in ast.walk(question)}
     return {node.lineno for node in theirs} - {node.lineno for node in reads - theirs}
@@ -87,7 +92,7 @@ def _dropout_tests(code: CodeType) -> set[int]:
 
 def _questions_about_dropout(function: ast.AST) -> Iterator[ast.AST]:
     def names_it(node: ast.AST) -> bool:
-        return "drop" in ast.unparse(node).lower()
+        return bool(_NAMES_DROPOUT.search(ast.unparse(node)))
 
     def gives_a_rate(node: ast.AST) -> bool:
         return isinstance(node, ast.IfExp) and not {"0", "0.0"}.isdisjoint(map(ast.unparse, (node.body, node.orelse)))
