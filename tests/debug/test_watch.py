@@ -331,3 +331,69 @@ def test_a_warm_up_is_no_finding_where_looks_are_dear(monkeypatch):
             optimizer.param_groups[0]["lr"] = 1e-7 * step
             train(model, optimizer, x, y, 1)
             assert run.findings == []
+
+
+@pytest.mark.parametrize("compile", [lambda step: step, interpreted])
+@pytest.mark.parametrize("pack", [lambda loss: loss, lambda loss: {"logits": tl.ones(2), "loss": loss}])
+def test_a_loss_that_goes_back_up_gets_a_look_where_looks_are_dear(compile, pack, monkeypatch):
+    monkeypatch.setattr("tinygrad_lite.debug.pacing.FREE", 0)
+    model, optimizer, x, y = small()
+    step = compile(lambda: pack(train(model, optimizer, x, y)))
+    with debug.watch(model, optimizer) as run:
+        for count in range(300):
+            if count == 200:
+                model[0].bias.data[:] = -50
+            step()
+    assert causes(run) == ["dead relu"] and run.findings[0].step < 240
+
+
+@pytest.mark.parametrize("level", [lambda step: 1, lambda step: 0.99**step, lambda step: -step / 100])
+def test_noise_in_a_loss_asks_for_no_look(level):
+    pace, noise = Pace(), (0.1 * tl.randn(2000)).exp().tolist()
+    for step, factor in enumerate(noise, 1):
+        pace.glance(step, level(step) * factor, level(0))
+    assert pace.next_look == 1
+
+
+def test_a_teacher_that_no_optimizer_holds_is_not_meant_to_train():
+    student, optimizer, x, _ = small()
+    both = nn.ModuleList([student, teacher := nn.Linear(4, 2)])
+    with debug.watch(both, optimizer) as run:
+        for _ in range(10):
+            train(student, optimizer, x, teacher(x).argmax(1))
+    assert run.findings == []
+    assert debug.check(lambda: F.mse_loss(student(x), teacher(x).detach()), model=both, optimizer=optimizer) == []
+
+
+def test_saturation_is_no_finding_once_the_problem_is_solved():
+    model, y = nn.Sequential(nn.Linear(12, 16), nn.Tanh(), nn.Linear(16, 2)), tl.arange(32) % 2
+    x, optimizer = tl.randn(32, 12) + 6 * y[:, None] - 3, optim.Adam(model.parameters(), 2e-2)
+    with debug.watch(model, optimizer) as run:
+        train(model, optimizer, x, y, 100)
+    assert (model[:2](x).abs() > 0.99).float().mean() > 0.95 and run.findings == []
+
+
+def test_dropout_that_ignores_eval_in_a_compiled_model():
+    class Stubborn(nn.Module):
+        def forward(self, x):
+            return F.dropout(x, 0.2, training=True)
+
+    model, optimizer, x, y = small(Stubborn())
+    compiled = interpreted(model)
+    with debug.watch(model, optimizer) as run:
+        train(compiled, optimizer, x, y, 20)
+        model.eval()
+        with tl.no_grad():
+            run.log(val_loss=F.cross_entropy(compiled(x), y))
+    assert causes(run) == ["training mode"]
+
+
+@pytest.mark.parametrize("compile", [lambda step: step, interpreted])
+def test_a_rate_that_leaps_in_mid_run_comes_before_the_units_that_it_kills(compile):
+    model, optimizer, x, y = small(nn.Linear(16, 16), nn.ReLU())
+    step = compile(lambda labels: train(model, optimizer, x, labels))
+    with debug.watch(model, optimizer) as run:
+        for count in range(200):
+            optimizer.param_groups[0]["lr"] = 1e-3 if count < 100 else 10.0
+            step(y ^ (tl.rand(32) < 0.1))
+    assert causes(run)[0] == "learning rate"

@@ -48,12 +48,14 @@ def _mixing(scene: Scene) -> Report | None:
 
 
 def _not_trained(scene: Scene, recorder: Recorder) -> Report | None:
-    cast = scene.cast
+    cast, rates = scene.cast, scene.cast.rates()
     reached = {owner_of(value): uses[0].line for value, uses in scene.uses_of.items() if value in scene.grads}
     reached = dict.fromkeys(map(owner_of, scene.grads)) | reached
-    if cast.optimizers_given and (outside := [p for p in cast.parameters if p in reached and p not in cast.rates()]):
+    if cast.optimizers_given and (outside := [p for p in cast.parameters if p in reached and p not in rates]):
         return left_out(cast, outside, reached[outside[0]])
     wanted = [p for p in cast.parameters if p.requires_grad] or list(cast.parameters)  # all frozen is no plan
+    if cast.optimizers_given:  # with neither a gradient nor an optimizer, it rests on purpose, as a teacher does
+        wanted = [p for p in wanted if p in rates] or wanted
     if cast.model is None:  # another loss may train the rest of a model that was not asked about
         wanted = [p for p in wanted if scene.trace.find(p) is not None]
     if missed := [p for p in wanted if p not in reached]:

@@ -31,7 +31,7 @@ PASSING = ("dead relu", "saturated", "vanishing")
 class Examiner:
     def __init__(self, cast: Cast) -> None:
         self.cast, self.updates, self.modes = cast, Updates(cast), Modes(cast)
-        self.steps = self.samples = 0
+        self.steps = self.samples = self.sampled = 0  # two counts, and the step of the last sample
         self.loss = Curve()
         self.logged: dict[str, Curve] = {}
         self.results: dict[str, Curve] = {}  # these three by layer
@@ -54,7 +54,7 @@ class Examiner:
         self.steps += len(losses)
 
     def examine(self, scene: Scene) -> None:
-        self.samples += 1
+        self.samples, self.sampled = self.samples + 1, self.steps
         self.modes.learn(scene)
         sizes, units = Sizes(scene), self._pooled(relus(scene))
         for leaf, uses in scene.uses_of.items():  # a tensor that is made anew for each step is never met twice
@@ -77,11 +77,17 @@ class Examiner:
         if self.samples == 1 and (report := sizes.forgetting()):
             self.forgetting = replace(report, step=self.steps)
         from_the_start = not learnt and (self.samples == 1 or "saturated" in self.found)
-        passing = [dead_relu(units, 0.9 if learnt else 0), saturated(scene, SATURATED if from_the_start else 0.95)]
+        solved = self.samples > 1 and 0 <= scene.loss < self.loss.first / 10 < 1
+        flat = None if solved else saturated(scene, SATURATED if from_the_start else 0.95)
+        passing = [dead_relu(units, 0.9 if learnt else 0), flat]
         for cause, report in zip(PASSING, [*passing, None if learnt else sizes.vanishing()], strict=True):
             if report is None and self.sightings[cause] == 1 and self.found[cause].layer in sizes.by_layer():
                 del self.found[cause], self.sightings[cause]
             self.sightings[cause] += self.keep(report)
+
+    def unconfirmed(self) -> bool:
+        """Whether something that may pass has been seen just once."""
+        return 1 in self.sightings.values()
 
     def _has_learnt(self, share: float) -> bool:
         return self.loss.ends()[1] < share * self.loss.first

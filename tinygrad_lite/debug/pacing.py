@@ -5,6 +5,9 @@ Costs are estimated from counts, in rough microseconds. No clock has a say, so a
 
 from __future__ import annotations
 
+import math
+from collections import deque
+
 from ..nn.through_time import RECURRENT
 from ..recording.trace import Trace
 
@@ -20,6 +23,22 @@ class Pace:
         self.next_look = 1
         self.step = self.look = 1.0  # what one costs
         self.spent = 0.0
+        self.next_glance = 1  # at the loss alone, which costs next to nothing
+        self.losses: deque[float] = deque(maxlen=4)
+        self.best = math.inf  # the lowest level that so many losses in a row have stayed under
+        self.quiet_until = 0
+
+    def glance(self, steps: int, loss: float, first: float) -> None:
+        """A loss that has gone back up, and stays there, brings the next look forward to the next step."""
+        self.next_glance = steps + min(steps // 64 + 4, 64)
+        self.losses.append(loss)
+        if len(self.losses) < 4:
+            return
+        best = self.best = min(self.best, max(self.losses))
+        # It has doubled or lost half of its progress, and by more than a loss near 0 or at its start wavers.
+        margin = max(min(abs(best), (first - best) / 2), 0.3 * abs(best), 0.02 * abs(first))
+        if min(self.losses) > best + margin and steps >= self.quiet_until:
+            self.next_look, self.best, self.quiet_until = steps + 1, math.inf, steps + steps // 2
 
     def note_look(self, trace: Trace, rehearsed: bool) -> None:
         """A compiled step is `rehearsed`: it runs once more, eagerly, and that is undone."""
@@ -34,7 +53,7 @@ class Pace:
         self.spent += self.look
 
     def plan(self, steps: int, soon: bool) -> None:
-        """After a look that was due. The next is `soon` if this one saw something that it must confirm."""
+        """After a look that was due or saw something new. The next is `soon` if it must confirm that."""
         gap = min(steps - 2, LONGEST_GAP)
         if soon:  # at the same one of two or three turns
             gap = min(gap | 1, 6 * (gap // 60 + 1))

@@ -46,7 +46,7 @@ def page_of(examiner: Examiner, findings: list[Report]) -> str:
     if examiner.steps or examiner.logged:
         parts += ["<h2>Curves</h2>", _logged(examiner, findings)]
     if layers:
-        note = f"From {examiner.samples:,} sampled steps. The table gives each layer's colour."
+        note = f"From {examiner.samples:,} samples, up to step {examiner.sampled:,}. The table gives the colours."
         parts += ["<h2>Layers</h2>", f"<small>{note}</small>", _layers(measures, layers)]
     head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{title}</title>'
     return (
@@ -111,7 +111,7 @@ def _chart(title: str, curves: Mapping[str, Curve], colours: Mapping[str, str], 
         if title == DEAD:
             axes.set_ylim(-0.02, 1.02)
         elif (high := axes.dataLim.y1) > 100 * axes.dataLim.minposy and axes.dataLim.y0 >= 0 and math.isfinite(high):
-            axes.set_yscale("log")
+            axes.set_yscale("log", nonpositive="mask")  # or a line to 0 would fall at the step before
             axes.yaxis.set_major_formatter("{x:g}")
             axes.yaxis.set_minor_formatter("")
         if marks is not None:

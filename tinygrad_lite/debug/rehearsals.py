@@ -100,7 +100,6 @@ class Journal:
         # group's rate. One flat list leaves the garbage collector nothing to do.
         self.calls: list[Any] = []
         self.losses: list[tuple[int, float]] = []  # of some of the steps
-        self.every = (last - step) // 16 + 1
 
     def steps(self) -> Iterator[tuple[Any, tuple[Any, ...], dict[str, Any], int, list[Any]]]:
         rest = iter(self.calls)

@@ -15,12 +15,13 @@ from ..engine.tensor import Tensor
 from ..nn import Module
 from ..ops.random import default_generator
 from ..recording.restore import Restorer
+from ..tree import leaves
 from .examiner import Examiner
 from .listener import Call
 from .rehearsals import Journal, Piece, live_nodes, longest_journal
 from .report import Report
 from .scene import key_of, size_of
-from .watcher import Watcher, as_number
+from .watcher import JUMP, Watcher, as_number
 
 CHECKPOINTS = 50  # the steps between two cost this many times what a look does
 MOST_RECORDED = 6  # calls of a function that are kept for a rehearsal, until it first replays
@@ -73,8 +74,8 @@ class CompiledWatcher(Watcher):
                 lines.append(group["lr"])
             result = run(args, kwargs)
             self.examiner.steps = steps = steps + 1
-            if not steps % journal.every:
-                journal.losses.append((steps, _loss_in(result)))
+            if steps >= self.pace.next_glance:
+                self._glance(steps, result)
             return result
         self.compiles = True
         habits = self.habits.get(compiled) or self.habits.setdefault(compiled, Habits())
@@ -90,8 +91,26 @@ class CompiledWatcher(Watcher):
             if self.modes.calls == calls and local.state.scope is None:  # we did not hear what it called
                 for model in [function] if isinstance(function, Module) else habits.models:
                     if key_of(model) in self.cast.modules:
+                        if not model.training and (key_of(model), False) not in self.recorded:
+                            self._rehearse_evaluation(model, function, args, kwargs)
                         self.modes.called(model, args, any(nodes), steps)
         return result
+
+    def _rehearse_evaluation(self, model: Module, function: Any, args: tuple[Any, ...], kwargs: Any) -> None:
+        """Once, and only if its dropout may ignore eval()."""
+        if self.modes.may_ignore_eval(model):
+            with self.rehearsal.undone(function, args, kwargs):
+                function(*args, **kwargs)
+        self.recorded.add((key_of(model), False))
+
+    def _glance(self, steps: int, result: object) -> None:
+        loss = self.examiner.loss.first  # if we cannot tell, it is no sign of anything
+        if all(habits.returns_loss for habits in self.steppers.values()):
+            self.journal.losses.append((steps, loss := _loss_in(result)))
+        self.pace.glance(steps, loss, self.examiner.loss.first)
+        if abs(loss) > self.loss_limit:
+            self.pace.next_look, self.loss_limit = steps + 1, JUMP * abs(loss)
+        self.journal.last = min(self.journal.last, self.pace.next_look - 1)
 
     def _begin_journal(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """Unless this step is to be rehearsed."""
@@ -158,7 +177,7 @@ class CompiledWatcher(Watcher):
         """Look at what has happened since the last event: the journal's steps, and the latest update."""
         examiner, journal = self.examiner, self.journal
         self.journal = Journal()
-        losses = journal.losses if all(habits.returns_loss for habits in self.steppers.values()) else []
+        losses = journal.losses
         for step, loss in losses:
             examiner.loss.add(step, loss)
         spoiled = journal.calls and (self._spoiled() or not all(math.isfinite(loss) for _, loss in losses))
@@ -187,7 +206,10 @@ class CompiledWatcher(Watcher):
 
 
 def _loss_in(result: object) -> float:
-    """NaN if the result is not one number."""
-    if isinstance(result, Tensor) and not result.ndim:
-        return as_number(result._data[()])
-    return result if isinstance(result, float) else math.nan
+    """The result, or the first single number among several results. NaN if there is none."""
+    for each in leaves(result):
+        if isinstance(each, Tensor) and not each.ndim:
+            return as_number(each._data[()])
+        if isinstance(each, float):
+            return each
+    return math.nan

@@ -56,7 +56,12 @@ LAST = ("not trained", "nan", "training mode", "overfitting")
 def roots_first(reports: Iterable[Report]) -> list[Report]:
     """The reports, each cause before its symptoms. A symptom says what it may follow from."""
     found = {report.cause: report for report in reports if report.cause}
-    numbers = sorted((cause for cause in LEADS_TO if cause in found), key=lambda cause: found[cause].step or 0)
+
+    def age(cause: str) -> tuple[int, bool]:
+        step = found[cause].step or 0  # after the first, flat units are the work of earlier updates
+        return step, step > 1 and cause not in ("exploding", "learning rate")
+
+    numbers = sorted((cause for cause in LEADS_TO if cause in found), key=age)
     leads_to = LEADS_TO | {"stale gradient": LEADS_TO["learning rate"]}
     causes = [cause for cause in (*MISTAKES, *numbers, *LAST) if cause in found]
     if "nan" in found and not any("nan" in leads_to.get(cause, ()) for cause in causes):

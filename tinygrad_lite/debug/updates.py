@@ -119,7 +119,9 @@ class Updates:
         self.recent.append(update)
         self.first, self.ever_sizable = self.first or update, self.ever_sizable or update.largest >= SMALL
         self.small_since = min(self.small_since, step) if update.largest < SMALL else math.inf
-        self.first_wild = self.first_wild or (update if update.ratio > WILD else None)
+        # A leap in mid-run is seen some steps late, when the weights have grown and so the ratio has fallen.
+        leapt = update.ratio > max(LARGE, 20 * self.first.ratio) and self.first.largest > SMALL
+        self.first_wild = self.first_wild or (update if update.ratio > WILD or leapt else None)
 
     def _stale_report(self, stale: list[Tensor], step: int) -> Report:
         names = [self.cast.parameters[parameter] for parameter in stale]
@@ -140,7 +142,7 @@ class Updates:
         blew_up = peak > 100 * first > 0
         # RMSprop starts with a leap, and if the loss then falls far, no harm was done.
         harmed = stuck or (peak > 3 * first > 0 and not late < first / 4)
-        if wild and (blew_up or (harmed and (wild.ratio > 1 or starved))):
+        if wild and (blew_up or harmed + starved + (wild.ratio > 1) >= 2):
             return self._rate_report(wild, "large", f"the loss went from {number(loss.first)} up to {number(peak)}")
         if usual and usual.ratio > LARGE and (blew_up or (stuck and late > 1.1 * first)):
             return self._rate_report(usual, "large", f"the loss has gone from {number(loss.first)} to {number(late)}")
@@ -194,7 +196,8 @@ class Updates:
                 return self._blame_rate(summary, "raise", [], None, 1)
             fix = "call optimizer.step() after backward() and before zero_grad(); by hand, write w -= lr * w.grad"
             return Report("not trained", summary, None, self.line, (), fix, step=1)
-        if missed := [parameter for parameter in still if parameter in ungraded]:
+        # With neither a gradient nor an optimizer, a parameter rests on purpose, as a teacher's does.
+        if missed := [p for p in still if p in ungraded and (p in rates or not rates)]:
             names = [cast.parameters[parameter] for parameter in missed]
             summary = f"No gradient has reached {listed(names)} in {steps:,} backward passes."
             if cut := self.cuts.get(missed[0]):

@@ -70,6 +70,8 @@ class Watcher(Listener):
                 self.squares_limit = max(self.squares_limit, JUMP**2 * squares)
                 if due or "nan" not in examiner.found:
                     self._sample(roots, saved, found, due)
+            if examiner.steps >= self.pace.next_glance:
+                self.pace.glance(examiner.steps, loss, examiner.loss.first)
             if updates.ungraded:
                 updates.ungraded = [parameter for parameter in updates.ungraded if parameter.grad is None]
             if examiner.steps + 1 >= self.pace.next_look:
@@ -80,7 +82,7 @@ class Watcher(Listener):
             self.pieces.clear()
 
     def _sample(self, roots: Sequence[Node], saved: Saved, found: dict[Node, Tensor], due: bool) -> None:
-        steps = self.examiner.steps
+        steps, unconfirmed = self.examiner.steps, self.examiner.unconfirmed()
         with _harmless():
             self.lines.note(bool(self.pieces))
             trace = trace_of_saved(roots, saved, stand_ins_for(self.pieces, saved, self.rehearsal))
@@ -91,8 +93,8 @@ class Watcher(Listener):
             self.in_products = _in_products(scene)
             self.updates.hold(steps, users_line())
             self.pace.note_look(trace, rehearsed=self.rehearsal.running or bool(self.pieces))
-        if due:
-            self.pace.plan(steps, soon=1 in self.examiner.sightings.values())
+        if due or self.examiner.unconfirmed() > unconfirmed:
+            self.pace.plan(steps, soon=self.examiner.unconfirmed())
         if not self.rehearsal.running:
             self.after_sample()
 
