@@ -107,7 +107,7 @@ class Differentiable:
 
     def __call__(self, inputs: Sequence[Array], nodes: Sequence[Node | None]) -> list[Tensor] | None:
         self.calls += 1
-        if len(self.jobs) > len(self.halves) and self.calls >= 2 * self.split_at and self.can_split:
+        if len(self.jobs) > len(self.halves) and self.calls >= 2 * self.split_at and self.halves:
             self.split(inputs)
         if self.forward is None and (self.calls > 2 or not self.can_split):
             self.forward = as_function(simplify(self.program, self.workshop.breaks_up), self.workshop)
@@ -177,6 +177,8 @@ class Differentiable:
                     del turn[None]
         elif len(self.jobs) < MOST_JOBS:
             self.jobs[job] = None
+            if self.can_split and not self.halves:  # now, while no optimizer's state or compiler takes up memory
+                self.split(args[: self.count])
         sources, found = self.gradients(job, list(map(wrap, args)), list(map(wrap, seeds)))[1]
         return sources, [each._data for each in found]
 
