@@ -3,6 +3,7 @@
 Follow one training step through the files in this order:
 
 1. `compiled.py`   decides on each call: replay (`shelf.py`), record (`budget.py`), or run in `pieces.py`
+                   and `stretches.py`
 2. `record.py`     writes the step's ops down as a flat Program (`program.py`)
 3. `capture/`      finds the Python state that the step read, and guards it
 4. `simplify.py`   breaks up composed ops, folds constants, drops repeats and dead code

@@ -9,7 +9,7 @@ One pass, in `check`, `explain_nan` and `explain_grad`:
 
 A whole loop, in `watch` (`run.py`):
 
-- `listener.py`, `watcher.py`     how steps are seen, and which are sampled
+- `listener.py`, `watcher.py`     how steps are seen; `pacing.py` says which get a close look
 - `rehearsals.py`, `replays.py`   the same for compiled steps
 - `examiner.py`   what is kept of them, with `updates.py`, `modes.py` and `curves.py` for what only time shows
 - `page.py`       the page
