@@ -57,7 +57,8 @@ def test_hiccups_are_no_reason_to_step_back(clock):
     assert not clock.alone
 
 
-def test_the_threads_come_back_once_the_machine_is_idle(clock):
+def test_the_threads_come_back_once_the_machine_is_idle(clock, monkeypatch):
+    monkeypatch.setattr(cores, "_faithful_block", lambda a, b: 100)  # whether there is one depends on the processor
     a = tl.ones(100, 100)
     for clock.step in itertools.chain([1e-4], [5e-3] * 50, [1e-4]):
         a @ a

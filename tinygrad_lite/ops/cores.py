@@ -3,6 +3,7 @@
 BLAS shares out a product among threads that spin while they wait for each other. If one of them has lost its core, a
 product of 0.1 ms takes several milliseconds. So after many such stalls, products run on one thread for a while. They
 add up their terms in the same blocks as BLAS's threads do, so the results never depend on how busy the machine is.
+Where no blocks give the same bits, as with OpenBLAS's float32 kernels for AVX2, a product stays shared.
 """
 
 from __future__ import annotations
