@@ -55,7 +55,7 @@ def is_work(instruction: Instruction) -> bool:
 def grid_of(convolution: Instruction) -> Grid:
     options = convolution.options
     size = options.get("kernel_size") or convolution.inputs[1].shape[2:]
-    return Grid.of(size, *[options.get(name, ()) for name in ("stride", "padding", "dilation")])
+    return Grid.among(size, options)
 
 
 def spots_in_a_row(convolution: Instruction) -> int:

@@ -19,7 +19,7 @@ from ..engine.pieces import handover
 from ..engine.state import enable_grad, local
 from ..engine.tensor import Tensor
 from ..engine.writes import store
-from ..ops.cores import cores, hold_to_one_thread, let_go, libraries
+from ..ops.cores import cores
 from ..ops.random import default_generator
 from ..optim import Optimizer
 from ..recording.restore import Restorer
@@ -46,14 +46,10 @@ class Rehearsal(Listener):
         compiler, handover.run = handover.run, None  # it must not count these calls, or it would compile sooner
         before = self.running, local.state.watcher
         self.running, local.state.watcher = True, self
-        # Or BLAS's threads would spin on, and take cores from the replays.
-        counts, last_shared = hold_to_one_thread(libraries()), cores.last_shared
         try:
-            with Restorer(*roots), suppress(Exception):
+            with cores.on_one_thread(), Restorer(*roots), suppress(Exception):  # the replays need the other cores
                 yield
         finally:
-            let_go(counts)
-            cores.last_shared = last_shared
             handover.run, (self.running, local.state.watcher) = compiler or handover.run, before
 
 

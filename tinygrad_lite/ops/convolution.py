@@ -162,7 +162,7 @@ def _with_bias(y: Value, rank: int, *bias: Value) -> Value:
 
 def _back_to(x: Value, size: Shape, g: Value, weight: Value, options: Options) -> Value:
     """The transposed convolution of g that has x's shape. A stride may have left x's last elements out."""
-    grid = Grid.of(size, *[options.get(name, ()) for name in ("stride", "padding", "dilation")])
+    grid = Grid.among(size, options)
     pairs = zip(x.shape[-grid.rank :], grid.lengths(g.shape[-grid.rank :]), strict=True)
     left_out = tuple([length - covered for length, covered in pairs])
     return CONV_TRANSPOSE(g, weight, **options, **({"output_padding": left_out} if any(left_out) else {}))

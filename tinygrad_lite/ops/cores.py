@@ -11,7 +11,8 @@ from __future__ import annotations
 import functools
 import importlib
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
 
@@ -104,6 +105,16 @@ class Cores:
         elif took > 3 * best + STALL:
             self.note_stall(start, took)
         return result
+
+    @contextmanager
+    def on_one_thread(self) -> Iterator[None]:
+        """Products in this block leave no thread of BLAS's spinning."""
+        counts, last_shared = hold_to_one_thread(libraries()), self.last_shared
+        try:
+            yield
+        finally:
+            let_go(counts)
+            self.last_shared = last_shared
 
     def are_spinning(self) -> bool:
         """Whether BLAS's threads still hold the other cores, waiting for the next product."""

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ..engine.graph import Array
-from ..engine.op import Kind, Op, Operand, Shape, Value
+from ..engine.op import Kind, Op, Operand, Options, Shape, Value
 from ..engine.primitives import EXPAND
 from .elementwise import WHERE
 from .index import TAKE
@@ -76,6 +76,11 @@ class Grid(NamedTuple):
         """From the options of an op, which leave out what is as usual."""
         zeros, ones = (0,) * len(size), (1,) * len(size)
         return Grid(size, stride or ones, dilation or ones, padding or zeros, padding or zeros)
+
+    @staticmethod
+    def among(size: Shape, options: Options) -> Grid:
+        """`of`, from all the options of a convolution."""
+        return Grid.of(size, *[options.get(name, ()) for name in ("stride", "padding", "dilation")])
 
     @property
     def rank(self) -> int:

@@ -69,22 +69,22 @@ def namespace_of(value: Any) -> dict[str, Any] | None:
     return object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else None
 
 
-def slots_of(value: Any) -> list[str]:
+def slots_of(value: Any, label: str) -> list[Place]:
+    """Its slots, set or not."""
     kind: Any = type(value)
-    return _slots(kind)
+    return [Place(value, name, f"{label}.{name}", ATTRIBUTE) for name in _slot_names(kind)]
 
 
 @functools.lru_cache(maxsize=1024)
-def _slots(kind: Any) -> list[str]:
+def _slot_names(kind: Any) -> list[str]:
     members = [pair for base in kind.__mro__ if "__slots__" in vars(base) for pair in vars(base).items()]
     return [name for name, member in members if isinstance(member, types.MemberDescriptorType)]
 
 
 def attributes_of(value: Any, label: str) -> list[Place]:
-    """Its slots, set or not, and the entries of its `__dict__`."""
-    slots = [Place(value, name, f"{label}.{name}", ATTRIBUTE) for name in slots_of(value)]
+    """Its slots, and the entries of its `__dict__`."""
     namespace = namespace_of(value)
-    return slots + [Place(namespace, name, f"{label}.{name}") for name in list(namespace or ())]
+    return slots_of(value, label) + [Place(namespace, name, f"{label}.{name}") for name in list(namespace or ())]
 
 
 def cells_of(function: types.FunctionType) -> list[Place]:

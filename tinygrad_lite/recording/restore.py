@@ -21,7 +21,6 @@ from ..engine.sharing import remember
 from ..engine.tensor import Tensor
 from ..ops.random import default_generator
 from .places import (
-    ATTRIBUTE,
     CONTAINERS,
     MISSING,
     PACKAGE,
@@ -48,10 +47,6 @@ def _names_in(code: types.CodeType) -> tuple[str, ...]:
 def _variable_places(function: types.FunctionType) -> list[Place]:
     names = [name for name in _names_in(function.__code__) if name in function.__globals__]
     return [*[Place(function.__globals__, name, name) for name in names], *cells_of(function)]
-
-
-def _slot_places(thing: object) -> list[Place]:
-    return [Place(thing, name, name, ATTRIBUTE) for name in slots_of(thing)]
 
 
 def variables_of(function: types.FunctionType) -> dict[str, Any]:
@@ -103,7 +98,7 @@ def _neighbours(thing: Any) -> Iterator[Any]:
     if isinstance(thing, (*CONTAINERS, tuple)):
         yield from list(thing.values() if isinstance(thing, dict) else thing)
     yield from wrapped_by(thing) or ()
-    yield from (place.get() for place in _slot_places(thing))
+    yield from (place.get() for place in slots_of(thing, ""))
     yield from list((namespace_of(thing) or {}).values())
     for kind in type(thing).__mro__:  # its methods may use globals
         yield from vars(kind).values() if _is_the_scripts(str(kind.__module__)) else ()
@@ -144,7 +139,7 @@ class Restorer(ExitStack):
         for container in (thing, namespace_of(thing)):
             if isinstance(container, CONTAINERS):
                 self.callback(_refiller(container))
-        for place in _slot_places(thing):
+        for place in slots_of(thing, ""):
             self.callback(_put_back, place, place.get())
 
     def _keep_numbers(self, thing: Any) -> None:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal
 
 from ..nn import Module
-from ..nn.through_time import GRU, LSTM, RNN_RELU, RNN_TANH
+from ..nn.through_time import RECURRENT
 from ..recording.restore import Restorer
 from ..recording.subjects import Subject, trace_of
 from ..recording.trace import Entry, Trace
@@ -35,7 +35,7 @@ def levels_of(trace: Trace) -> int:
 
 def _runs_through_time(value: Entry) -> bool:
     """Whether this is a recurrent layer's op, with steps to show and their gradients still to come."""
-    has_steps = value.op in (RNN_TANH, RNN_RELU, GRU, LSTM) and value.shape[0] > 2
+    has_steps = value.op in RECURRENT and value.shape[0] > 2
     return has_steps and bool(value.node and not value.node.spent or value.line)
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from ...recording.places import ATTRIBUTE, Outline, Place
 
 ReplayFunction = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+DOTTED = ("cell_contents", "__code__", "__defaults__", "forward", "step")  # `x.name` is quicker than `getattr`
 
 
 class Miss(NamedTuple):
@@ -53,13 +54,7 @@ class Script:
         return self.names[id(value)]
 
     def at(self, place: Place, holder: str | None = None) -> str:
-        if place.form == ATTRIBUTE and place.key in (
-            "cell_contents",
-            "__code__",
-            "__defaults__",
-            "forward",
-            "step",
-        ):  # quicker
+        if place.form == ATTRIBUTE and place.key in DOTTED:
             return f"{holder or self.name(place.holder)}.{place.key}"
         return place.form.format(holder or self.name(place.holder), self.name(place.key))
 
